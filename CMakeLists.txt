@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.24)
+project(jaxmpi LANGUAGES CXX)
+
+option(JAXMPI_EXTENSION "Build the Python extension" ON)
+option(JAXMPI_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+find_package(Threads REQUIRED)
+
+# Everything but the bindings: it knows neither Python nor XLA, and links no MPI.
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.cc)
+file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cc)
+list(REMOVE_ITEM library_sources ${binding_sources})
+add_library(jaxmpi STATIC ${library_sources})
+target_include_directories(jaxmpi PUBLIC src)
+target_link_libraries(jaxmpi PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+# Without fused multiply-add, ranks on different processors round alike.
+target_compile_options(jaxmpi PUBLIC -Wall -Wextra -fopenmp-simd -ffp-contract=off -fno-trapping-math)
+
+if(JAXMPI_EXTENSION)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+
+  function(find_python_package_dir name result)
+    execute_process(
+      COMMAND "${Python_EXECUTABLE}" -c
+              "import importlib.util as u; print(u.find_spec('${name}').submodule_search_locations[0])"
+      OUTPUT_VARIABLE directory OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+    set(${result} "${directory}" PARENT_SCOPE)
+  endfunction()
+
+  find_python_package_dir(nanobind nanobind_root)
+  find_package(nanobind CONFIG REQUIRED PATHS "${nanobind_root}/cmake" NO_DEFAULT_PATH)
+  if(NOT JAXMPI_XLA_INCLUDE)
+    find_python_package_dir(jaxlib jaxlib_root)
+    set(JAXMPI_XLA_INCLUDE "${jaxlib_root}/include")
+  endif()
+
+  nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+  target_include_directories(_core SYSTEM PRIVATE "${JAXMPI_XLA_INCLUDE}")
+  target_link_libraries(_core PRIVATE jaxmpi)
+  install(TARGETS _core LIBRARY DESTINATION jaxmpi)
+endif()
+
+if(JAXMPI_TESTS)
+  find_package(GTest QUIET REQUIRED)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cc)
+  add_executable(jaxmpi_tests ${test_sources})
+  target_compile_options(jaxmpi_tests PRIVATE -O1)
+  target_link_libraries(jaxmpi_tests PRIVATE jaxmpi GTest::gtest_main)
+  enable_testing()
+  add_test(NAME jaxmpi_tests COMMAND jaxmpi_tests)
+endif()

@@ -1,0 +1,33 @@
+// One message to each of some ranks and one from each of some others, all at once.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "transport/turn.h"
+
+namespace jaxmpi {
+
+struct Transfer {
+  int peer;  // a rank of the communicator, not this one
+  std::size_t bytes;
+};
+
+// Makes and uses messages a piece at a time, so that none need exist whole. A message's pieces come
+// in order, and each starts at a multiple of 64 bytes; pieces of different messages interleave.
+class Packer {
+ public:
+  virtual void pack(std::size_t send, std::size_t offset, std::span<std::byte> piece) = 0;
+  virtual void unpack(std::size_t receive, std::size_t offset,
+                      std::span<const std::byte> piece) = 0;
+
+ protected:
+  ~Packer() = default;
+};
+
+// Peers on this node are reached through shared memory, the others through MPI. A peer appears at
+// most once in each list, and both ends of a message give the same size.
+void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Transfer> receives,
+              Packer& packer);
+
+}  // namespace jaxmpi
