@@ -1,0 +1,5 @@
+"""`python -m jaxmpi`."""
+
+from jaxmpi.cli import main
+
+main()

@@ -1,0 +1,14 @@
+"""The `jaxmpi` command. Importing this package neither imports JAX nor starts MPI."""
+
+import argparse
+
+from jaxmpi.cli import run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="jaxmpi", description="MPI for JAX.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (run,):
+        command.add_parser(commands)
+    arguments = parser.parse_args()
+    arguments.command(arguments)
