@@ -1,0 +1,54 @@
+// Which boxes one rank sends and receives to turn one layout of an array into another.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "layout/box.h"
+#include "layout/decomposition.h"
+
+namespace jaxmpi {
+
+// Ghost cells on both sides of every block. The default is none.
+struct Halo {
+  Indices widths;
+  std::vector<bool> periodic;
+};
+
+// A box that goes from one rank's source array to a rank's target array. Each start counts from the
+// corner of that array, which for the target is the corner of its ghost cells.
+struct Move {
+  Indices from;
+  Indices to;
+  Indices shape;
+
+  bool operator==(const Move&) const = default;
+};
+
+// Both ends of a message list the same moves in the same order. None is empty.
+struct Message {
+  int peer;
+  std::vector<Move> moves;
+
+  Index volume() const;
+};
+
+struct Plan {
+  Indices source_shape;
+  Indices target_shape;
+  std::optional<Move> kept;       // the cells that this rank holds before and after
+  std::vector<Move> wrapped;      // its own cells that reach its ghosts round a periodic axis
+  std::vector<Message> sends;     // by rising peer, never this rank
+  std::vector<Message> receives;  // likewise
+  std::vector<Box> walls;         // the parts of the target array that no move reaches
+};
+
+// Fills `rank`'s block of `target`, and its ghosts, from the blocks of `source`. The cost grows
+// with the number of peers, not of ranks.
+Plan plan_exchange(const Decomposition& source, const Decomposition& target, int rank,
+                   const Halo& halo = {});
+
+// Every move turned round. Adding along it is the adjoint of copying along `plan`.
+Plan reversed(Plan plan);
+
+}  // namespace jaxmpi
