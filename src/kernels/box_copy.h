@@ -1,0 +1,91 @@
+// Copies between strided boxes, whole or a range of bytes at a time. Nothing here knows a dtype.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+namespace jaxmpi {
+
+// One axis of a box in memory. Strides and offsets count bytes.
+struct Extent {
+  std::ptrdiff_t count;
+  std::ptrdiff_t stride;
+};
+
+struct StridedBox {
+  std::ptrdiff_t offset = 0;
+  std::vector<Extent> extents;  // the slowest first
+  std::size_t element_bytes = 1;
+
+  std::size_t bytes() const;
+  // The same elements with no gaps between them, from `start` on.
+  StridedBox packed(std::ptrdiff_t start) const;
+};
+
+// A copy between two boxes that have the same counts and do not overlap.
+class BoxCopy {
+ public:
+  BoxCopy(const StridedBox& from, const StridedBox& to);
+
+  std::size_t bytes() const { return bytes_; }
+  void operator()(const std::byte* from, std::byte* to) const;
+
+  // Copies bytes `begin` to `end` of the box in row-major order. The shifts are added to the boxes'
+  // offsets, so that either array may be just a window on the whole.
+  void copy_range(const std::byte* from, std::ptrdiff_t from_shift, std::byte* to,
+                  std::ptrdiff_t to_shift, std::size_t begin, std::size_t end) const;
+
+  struct Loop {
+    std::ptrdiff_t count;
+    std::ptrdiff_t from_stride;
+    std::ptrdiff_t to_stride;
+  };
+
+ private:
+  using Kernel = void (*)(const std::byte* from, std::byte* to, Loop outer, Loop inner,
+                          std::size_t run);
+
+  void copy_steps(const std::byte* from, std::byte* to, std::size_t level,
+                  std::ptrdiff_t count) const;
+
+  std::ptrdiff_t from_offset_;
+  std::ptrdiff_t to_offset_;
+  std::size_t bytes_;
+  std::size_t run_;  // bytes that are contiguous in both boxes
+  std::vector<Loop> loops_;
+  Kernel kernel_;
+};
+
+void fill_with_zeros(std::byte* array, const StridedBox& box);
+
+// Boxes of several arrays, laid end to end as one message.
+class PackedBoxes {
+ public:
+  struct Part {
+    std::size_t array;
+    std::size_t start;  // within the message
+    BoxCopy pack;
+    BoxCopy unpack;
+  };
+
+  void append(std::size_t array, const StridedBox& box);
+
+  std::size_t bytes() const { return bytes_; }
+  const std::vector<Part>& parts() const { return parts_; }
+
+  // `piece` is the stretch of the message that starts at `offset`.
+  void pack(std::span<const std::byte* const> arrays, std::size_t offset,
+            std::span<std::byte> piece) const;
+  void unpack(std::span<std::byte* const> arrays, std::size_t offset,
+              std::span<const std::byte> piece) const;
+
+ private:
+  template <class Visit>
+  void for_each_part(std::size_t offset, std::size_t length, Visit visit) const;
+
+  std::vector<Part> parts_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace jaxmpi
