@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -66,6 +67,10 @@ inline constexpr auto kDtypes = std::to_array<DtypeInfo>({
 
 constexpr std::size_t index_of(Dtype dtype) { return static_cast<std::size_t>(dtype); }
 constexpr std::size_t size_of(Dtype dtype) { return kDtypes[index_of(dtype)].size; }
+// Sizes are powers of two, and a division would show in the time of a small call.
+constexpr std::size_t count_of(Dtype dtype, std::size_t bytes) {
+  return bytes >> std::countr_zero(size_of(dtype));
+}
 constexpr std::string_view name_of(Dtype dtype) { return kDtypes[index_of(dtype)].name; }
 constexpr bool is_narrow_float(Dtype dtype) { return dtype >= Dtype::kFloat16; }
 

@@ -1,0 +1,57 @@
+// Byte counts, ranges and buffers.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+
+namespace jaxmpi {
+
+inline constexpr std::size_t kCacheLine = 64;
+
+constexpr std::size_t divide_up(std::size_t value, std::size_t step) {
+  return (value + step - 1) / step;
+}
+constexpr std::size_t round_up(std::size_t value, std::size_t step) {
+  return divide_up(value, step) * step;
+}
+constexpr std::size_t round_down(std::size_t value, std::size_t step) {
+  return value / step * step;
+}
+
+struct Range {
+  std::size_t begin = 0;
+  std::size_t end = 0;
+
+  constexpr std::size_t size() const { return end - begin; }
+
+  // The `index`th of consecutive pieces of `step` bytes: the last is short, those past it empty.
+  constexpr Range piece(std::size_t index, std::size_t step) const {
+    const std::size_t first = std::min(end, begin + index * step);
+    return {first, std::min(end, first + step)};
+  }
+
+  // An empty range has one piece, so that ranks with nothing to say still meet.
+  constexpr std::size_t piece_count(std::size_t step) const {
+    return size() <= step ? 1 : divide_up(size(), step);
+  }
+};
+
+// Uninitialised memory that grows on demand, and forgets its contents when it does.
+class Buffer {
+ public:
+  std::byte* reserve(std::size_t bytes) {
+    if (bytes > capacity_ || !data_) {
+      data_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
+      capacity_ = bytes;
+    }
+    return data_.get();
+  }
+  std::byte* data() const { return data_.get(); }
+
+ private:
+  std::unique_ptr<std::byte[]> data_;
+  std::size_t capacity_ = 0;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,17 @@
+// Settings that every call reads afresh. The Python front documents them and sets the defaults.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+
+namespace jaxmpi {
+
+struct Settings {
+  std::atomic<bool> node_local = true;
+  // The most that one MPI call carries, which also keeps counts within MPI's 32 bits.
+  std::atomic<std::size_t> mpi_message_bytes = std::size_t{8} << 20U;
+};
+
+inline Settings settings;
+
+}  // namespace jaxmpi

@@ -1,0 +1,72 @@
+#include "bindings/buffers.h"
+
+#include <sys/mman.h>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+namespace jaxmpi::bindings {
+namespace {
+
+Dtype dtype_of(ffi::DataType type) {
+  using enum ffi::DataType;
+  // clang-format off
+  switch (type) {
+    case PRED: return Dtype::kBool;
+    case S8: return Dtype::kInt8;
+    case S16: return Dtype::kInt16;
+    case S32: return Dtype::kInt32;
+    case S64: return Dtype::kInt64;
+    case U8: return Dtype::kUint8;
+    case U16: return Dtype::kUint16;
+    case U32: return Dtype::kUint32;
+    case U64: return Dtype::kUint64;
+    case F32: return Dtype::kFloat32;
+    case F64: return Dtype::kFloat64;
+    case C64: return Dtype::kComplex64;
+    case C128: return Dtype::kComplex128;
+    case F16: return Dtype::kFloat16;
+    case BF16: return Dtype::kBfloat16;
+    case F8E3M4: return Dtype::kFloat8E3M4;
+    case F8E4M3: return Dtype::kFloat8E4M3;
+    case F8E4M3FN: return Dtype::kFloat8E4M3Fn;
+    case F8E4M3FNUZ: return Dtype::kFloat8E4M3Fnuz;
+    case F8E4M3B11FNUZ: return Dtype::kFloat8E4M3B11Fnuz;
+    case F8E5M2: return Dtype::kFloat8E5M2;
+    case F8E5M2FNUZ: return Dtype::kFloat8E5M2Fnuz;
+    default: fail("XLA's element type ", static_cast<int>(type), " is not supported");
+  }
+  // clang-format on
+}
+
+Array array_of(const ffi::AnyBuffer& buffer) {
+  const Dtype dtype = dtype_of(buffer.element_type());
+  return {static_cast<std::byte*>(buffer.untyped_data()), buffer.element_count() * size_of(dtype),
+          dtype};
+}
+
+}  // namespace
+
+Array operand(const ffi::RemainingArgs& operands, std::size_t index) {
+  const auto buffer = operands.get<ffi::AnyBuffer>(index);
+  if (!buffer) fail("operand ", index, " is missing");
+  return array_of(*buffer);
+}
+
+Array result(const ffi::RemainingRets& results, std::size_t index) {
+  auto buffer = results.get<ffi::AnyBuffer>(index);
+  if (!buffer) fail("result ", index, " is missing");
+  return array_of(**buffer);
+}
+
+void request_huge_pages([[maybe_unused]] const Array& array) {
+#ifdef MADV_HUGEPAGE
+  constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+  const auto address = reinterpret_cast<std::uintptr_t>(array.data);
+  const std::uintptr_t first = round_up(address, kHugePage);
+  const std::uintptr_t last = round_down(address + array.bytes, kHugePage);
+  madvise(array.data + (first - address), last - first, MADV_HUGEPAGE);  // only a hint
+#endif
+}
+
+}  // namespace jaxmpi::bindings

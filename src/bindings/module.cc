@@ -1,0 +1,94 @@
+// The extension module: set-up calls only. Data moves through the XLA handlers.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/collective_handler.h"
+#include "bindings/handler.h"
+#include "kernels/reduce.h"
+#include "transport/mailbox.h"
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+namespace jaxmpi::bindings {
+namespace {
+
+void define_names(nb::module_& module) {
+  nb::enum_<Collective>(module, "Collective")
+      .value("allreduce", Collective::kAllreduce)
+      .value("reduce", Collective::kReduce)
+      .value("reduce_scatter", Collective::kReduceScatter)
+      .value("scan", Collective::kScan)
+      .value("exclusive_scan", Collective::kExclusiveScan)
+      .value("barrier", Collective::kBarrier)
+      .value("bcast", Collective::kBcast)
+      .value("allgather", Collective::kAllgather)
+      .value("gather", Collective::kGather)
+      .value("scatter", Collective::kScatter)
+      .value("alltoall", Collective::kAlltoall)
+      .value("shift", Collective::kShift)
+      .value("open_shift", Collective::kOpenShift)
+      .value("permute", Collective::kPermute);
+  module.attr("REDUCTIONS") = std::vector<std::string_view>(kReductions.begin(), kReductions.end());
+  std::vector<std::string_view> dtypes(kDtypes.size());
+  std::transform(kDtypes.begin(), kDtypes.end(), dtypes.begin(),
+                 [](const DtypeInfo& dtype) { return dtype.name; });
+  module.attr("DTYPES") = dtypes;
+  module.attr("NOBODY") = kNobody;
+  module.attr("ANY_SOURCE") = kAnySource;
+  module.attr("ANY_TAG") = kAnyTag;
+  module.attr("MOST_NODE_RANKS") = Lane::kMostRanks;
+}
+
+void bind_mpi(const std::string& module_path, bool pointer_handles, std::intptr_t in_place,
+              int any_source, std::intptr_t sum, const std::vector<std::intptr_t>& datatypes) {
+  mpi::Abi abi{module_path, pointer_handles, in_place, any_source, {sum}, {}};
+  for (std::size_t index = 0; index < datatypes.size(); ++index) {
+    abi.datatypes.at(index) = {datatypes[index]};
+  }
+  mpi::bind(abi);
+}
+
+void open_communicator(std::int64_t name, int rank, std::vector<int> node_of, std::intptr_t everyone,
+                       std::intptr_t leaders, const std::vector<std::uintptr_t>& segments,
+                       std::size_t chunk_bytes, bool crowded) {
+  CommunicatorParts parts{rank, std::move(node_of), {everyone}, {leaders}, {}, chunk_bytes, crowded};
+  for (const std::uintptr_t address : segments) {
+    parts.segments.push_back(reinterpret_cast<std::byte*>(address));
+  }
+  add_communicator(name, std::make_shared<Communicator>(parts));
+}
+
+void define_functions(nb::module_& module) {
+  module.def("handlers", [] {
+    std::map<std::string, nb::capsule> capsules;
+    for (const auto& [target, handler] : handlers()) {
+      capsules.emplace(target, nb::capsule(reinterpret_cast<void*>(handler)));
+    }
+    return capsules;
+  });
+  module.def("bind_mpi", &bind_mpi, "module_path"_a, "pointer_handles"_a, "in_place"_a,
+             "any_source"_a, "sum"_a, "datatypes"_a);
+  module.def("segment_bytes", &Communicator::segment_bytes, "node_size"_a, "chunk_bytes"_a);
+  module.def("open_communicator", &open_communicator, "name"_a, "rank"_a, "node_of"_a, "everyone"_a,
+             "leaders"_a, "segments"_a, "chunk_bytes"_a, "crowded"_a);
+  module.def("close_communicator", &close_communicator, "name"_a);
+  module.def("add_user_operator", [](std::int64_t name, std::uintptr_t address) {
+    add_user_operator(name, reinterpret_cast<const void*>(address));
+  });
+  module.def("take_error", &take_error);
+  module.def("set_node_local", [](bool on) { settings.node_local = on; });
+  module.def("set_mpi_message_bytes", [](std::size_t bytes) { settings.mpi_message_bytes = bytes; });
+}
+
+}  // namespace
+}  // namespace jaxmpi::bindings
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  jaxmpi::bindings::define_names(module);
+  jaxmpi::bindings::define_functions(module);
+}

@@ -1,0 +1,79 @@
+#include "bindings/registry.h"
+
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+#include "base/error.h"
+
+namespace jaxmpi::bindings {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::unordered_map<std::int64_t, std::shared_ptr<Communicator>> communicators;
+  std::unordered_map<std::int64_t, const void*> user_operators;
+  std::optional<std::string> first_error;
+};
+
+Registry& registry = *new Registry;  // never freed: XLA's threads may outlive static objects
+
+std::shared_ptr<Communicator> look_up(std::int64_t name) {
+  const std::lock_guard lock(registry.mutex);
+  const auto found = registry.communicators.find(name);
+  if (found == registry.communicators.end()) {
+    fail("the communicator has been freed, or this program was compiled for a job with other ranks");
+  }
+  return found->second;
+}
+
+}  // namespace
+
+void add_communicator(std::int64_t name, std::shared_ptr<Communicator> communicator) {
+  const std::lock_guard lock(registry.mutex);
+  registry.communicators[name] = std::move(communicator);
+}
+
+void close_communicator(std::int64_t name) {
+  look_up(name)->close();
+  const std::lock_guard lock(registry.mutex);
+  registry.communicators.erase(name);
+}
+
+Communicator& find_communicator(std::int64_t name) {
+  // Names are never reused and a closed communicator refuses calls, so this cannot go stale.
+  thread_local std::pair<std::int64_t, std::shared_ptr<Communicator>> last_used;
+  auto& [last_name, communicator] = last_used;
+  if (last_name != name || !communicator) {
+    communicator = look_up(name);
+    last_name = name;
+  }
+  return *communicator;
+}
+
+void add_user_operator(std::int64_t name, const void* handle) {
+  const std::lock_guard lock(registry.mutex);
+  registry.user_operators[name] = handle;
+}
+
+mpi::Handle find_user_operator(std::int64_t name) {
+  const std::lock_guard lock(registry.mutex);
+  const auto found = registry.user_operators.find(name);
+  if (found == registry.user_operators.end()) {
+    fail("this program was compiled with a user-defined MPI.Op that this job has not used");
+  }
+  if (mpi::library().abi.pointer_handles) return {*static_cast<const std::intptr_t*>(found->second)};
+  return {*static_cast<const std::int32_t*>(found->second)};
+}
+
+void remember_error(const std::string& message) {
+  const std::lock_guard lock(registry.mutex);
+  if (!registry.first_error) registry.first_error = message;
+}
+
+std::optional<std::string> take_error() {
+  const std::lock_guard lock(registry.mutex);
+  return std::exchange(registry.first_error, std::nullopt);
+}
+
+}  // namespace jaxmpi::bindings

@@ -1,0 +1,26 @@
+// What compiled programs refer to by name. A name means the same in the next run of a job, as an
+// address or an MPI handle would not, so programs can be cached and reloaded.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "transport/communicator.h"
+
+namespace jaxmpi::bindings {
+
+void add_communicator(std::int64_t name, std::shared_ptr<Communicator> communicator);
+void close_communicator(std::int64_t name);
+Communicator& find_communicator(std::int64_t name);
+
+// `handle` is where mpi4py keeps it, so an operator that has been freed reads as MPI_OP_NULL.
+void add_user_operator(std::int64_t name, const void* handle);
+mpi::Handle find_user_operator(std::int64_t name);
+
+// The first error of a call is kept, since nobody may read the result that carries it.
+void remember_error(const std::string& message);
+std::optional<std::string> take_error();
+
+}  // namespace jaxmpi::bindings

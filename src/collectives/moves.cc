@@ -1,0 +1,166 @@
+#include "collectives/moves.h"
+
+#include <cstring>
+
+#include "base/error.h"
+#include "collectives/node.h"
+#include "collectives/staging.h"
+#include "transport/exchange.h"
+
+namespace jaxmpi {
+namespace {
+
+std::span<const int> every_block(Turn& turn) {
+  return turn.communicator().flat_topology().ranks_by_node();
+}
+
+// For the operations in which each byte crosses the network once, however ranks are grouped.
+template <class Function, class... Root>
+void move_through_mpi(Turn& turn, const Payload& payload, std::span<const int> inputs,
+                      std::span<const int> outputs, const Function& function, Root... root) {
+  move_in_pieces(turn, payload, {inputs, outputs, turn.size()}, [&](const Leaf& piece) {
+    const auto count = static_cast<int>(piece.bytes);
+    const mpi::Handle byte = mpi::library().byte();
+    turn.call_mpi(function, piece.input, count, byte, piece.output, count, byte, root...,
+                  turn.communicator().everyone());
+  });
+}
+
+// Streams a payload from a copy, since its output may be its input.
+class Relay final : public Packer {
+ public:
+  Relay(const Payload& payload, Buffer& copy)
+      : payload_(payload), copy_(copy.reserve(payload.bytes())) {
+    payload.read(0, payload.whole(), copy_);
+  }
+
+  void pack(std::size_t /*send*/, std::size_t offset, std::span<std::byte> piece) override {
+    std::memcpy(piece.data(), copy_ + offset, piece.size());
+  }
+  void unpack(std::size_t /*receive*/, std::size_t offset,
+              std::span<const std::byte> piece) override {
+    payload_.write(0, {offset, offset + piece.size()}, piece.data());
+  }
+
+ private:
+  const Payload& payload_;
+  std::byte* copy_;
+};
+
+// Each of `target` and `source` is one rank or none.
+void pass_along(Turn& turn, const Payload& payload, Ranks target, Ranks source) {
+  if (Node node(turn); node.is_everyone()) {
+    return node.move(payload, {.targets = target, .sources = source, .zero_output = source.size() == 0});
+  }
+  if (source.contains(turn.rank())) return payload.keep(0, 0, payload.whole());
+  Buffer copy;
+  Relay relay(payload, copy);
+  const Transfer send{target.begin, payload.bytes()};
+  const Transfer receive{source.begin, payload.bytes()};
+  exchange(turn, std::span(&send, target.size()), std::span(&receive, source.size()), relay);
+  if (source.size() == 0) payload.zero(payload.whole());
+}
+
+}  // namespace
+
+void barrier(Turn& turn) {
+  Node node(turn);
+  if (node.is_everyone()) return node.reduce({}, {}, node.all());
+  node.move({}, node.fan_in(0));
+  if (node.leads()) turn.call_mpi(mpi::library().ibarrier, node.leaders());
+  node.move({}, node.fan_out(0));
+}
+
+void bcast(Turn& turn, const Payload& payload, int root) {
+  Node node(turn);
+  if (node.is_everyone()) return node.move(payload, node.fan_out(root));
+
+  const int root_node = node.topology().node_of(root);
+  const bool near_root = node.topology().node() == root_node;
+  const Blocks blocks{turn.rank() == root ? kOneBlock : kNoBlock, kOneBlock};
+  move_in_pieces(turn, payload, blocks, [&](Leaf piece) {
+    if (near_root) node.move(Payload(piece), node.fan_out(node.topology().node_rank_of(root)));
+    if (node.leads()) {
+      turn.call_mpi(mpi::library().ibcast, piece.output, static_cast<int>(piece.bytes),
+                    mpi::library().byte(), root_node, node.leaders());
+    }
+    if (!near_root) node.pass_on(piece.output, piece.bytes, node.fan_out(0));
+  });
+}
+
+void allgather(Turn& turn, const Payload& payload) {
+  Node node(turn);
+  if (node.is_everyone()) {
+    return node.move(payload, {.targets = node.all(), .sources = node.all(), .block_per_source = true});
+  }
+
+  const Topology& topology = node.topology();
+  const Blocks blocks{kOneBlock, topology.ranks_by_node(), turn.size()};
+  move_in_pieces(turn, payload, blocks, [&](const Leaf& piece) {
+    Leaf ours{piece.input, piece.output_at(topology.node_start(), 0), piece.bytes};
+    Pattern collect = node.fan_in(0);
+    collect.block_per_source = true;
+    node.move(Payload(ours), collect);
+    if (node.leads()) {
+      const mpi::Library& mpi = mpi::library();
+      const Topology::Shares shares = topology.node_shares(static_cast<int>(piece.bytes));
+      turn.call_mpi(mpi.iallgatherv, mpi.in_place(), 0, mpi.byte(), piece.output,
+                    shares.counts.data(), shares.starts.data(), mpi.byte(), node.leaders());
+    }
+    node.pass_on(piece.output, piece.bytes * turn.size(), node.fan_out(0));
+  });
+}
+
+void alltoall(Turn& turn, const Payload& payload) {
+  if (Node node(turn); node.is_everyone()) {
+    return node.move(payload, {.targets = node.all(), .sources = node.all(), .block_per_target = true, .block_per_source = true});
+  }
+  move_through_mpi(turn, payload, every_block(turn), every_block(turn), mpi::library().ialltoall);
+}
+
+void gather(Turn& turn, const Payload& payload, int root) {
+  if (Node node(turn); node.is_everyone()) {
+    Pattern collect = node.fan_in(root);
+    collect.block_per_source = true;
+    return node.move(payload, collect);
+  }
+  move_through_mpi(turn, payload, kOneBlock, turn.rank() == root ? every_block(turn) : kNoBlock,
+                   mpi::library().igather, root);
+}
+
+void scatter(Turn& turn, const Payload& payload, int root) {
+  if (Node node(turn); node.is_everyone()) {
+    Pattern deal = node.fan_out(root);
+    deal.block_per_target = true;
+    return node.move(payload, deal);
+  }
+  move_through_mpi(turn, payload, turn.rank() == root ? every_block(turn) : kNoBlock, kOneBlock,
+                   mpi::library().iscatter, root);
+}
+
+void shift(Turn& turn, const Payload& payload, int offset, bool periodic) {
+  const std::int64_t size = turn.size();
+  const auto neighbour = [&](std::int64_t rank) {
+    if (rank >= 0 && rank < size) return Ranks::only(static_cast<int>(rank));
+    return periodic ? Ranks::only(static_cast<int>((rank % size + size) % size)) : Ranks{};
+  };
+  const std::int64_t rank = turn.rank();
+  pass_along(turn, payload, neighbour(rank + offset), neighbour(rank - offset));
+}
+
+void permute(Turn& turn, const Payload& payload, std::span<const std::int32_t> pairs) {
+  std::vector<bool> seen(2 * static_cast<std::size_t>(turn.size()));
+  std::array<Ranks, 2> partners;  // of this rank as a source, and as a destination
+  for (std::size_t at = 0; at < pairs.size(); ++at) {
+    const int rank = turn.checked_rank("a rank in `pairs`", pairs[at]);
+    const std::size_t side = at % 2;
+    if (seen[2 * rank + side]) {
+      fail("rank ", rank, " is the ", side == 0 ? "source" : "destination", " of two pairs");
+    }
+    seen[2 * rank + side] = true;
+    if (rank == turn.rank()) partners[side] = Ranks::only(pairs[at ^ 1U]);
+  }
+  pass_along(turn, payload, partners[0], partners[1]);
+}
+
+}  // namespace jaxmpi

@@ -1,0 +1,189 @@
+#include "collectives/node.h"
+
+#include <algorithm>
+#include <array>
+
+namespace jaxmpi {
+namespace {
+
+constexpr std::size_t kRoundsAhead = 2;
+// Below this, a second step costs more than the reading that it saves.
+constexpr std::size_t kSmallestPart = 2048;
+constexpr int kMostRanksReadByAll = 8;
+
+using Pointers = std::array<const std::byte*, Lane::kMostRanks>;
+
+// Folds a range of the stream. A null piece stands for our own input, in `own_block`. The result
+// goes to `to`, laid out as the stream is, or else to the output.
+void fold_range(const Payload& payload, Range range, std::span<const std::byte* const> pieces,
+                int own_block, Fold fold, std::byte* to = nullptr) {
+  payload.for_each_run(range, [&](const Run& run) {
+    Pointers inputs;
+    for (std::size_t k = 0; k < pieces.size(); ++k) {
+      inputs[k] = pieces[k] != nullptr ? pieces[k] + run.in_range
+                                       : run.leaf.input_at(own_block, run.in_leaf);
+    }
+    reduce_kernel(run.leaf.dtype, fold.reduction)(
+        {inputs.data(), pieces.size()},
+        to != nullptr ? to + run.in_range : run.leaf.output_at(0, run.in_leaf),
+        count_of(run.leaf.dtype, run.bytes), fold.divisor);
+  });
+}
+
+}  // namespace
+
+std::byte* Node::claim() {
+  return turn_.wait([&] { return turn_.communicator().lane().try_claim(); });
+}
+
+void Node::post(int peer, std::span<const std::byte> data) {
+  Lane& lane = turn_.communicator().lane();
+  turn_.wait([&] { return lane.can_post(peer); });
+  lane.post(peer, turn_.label(), data);
+}
+
+const std::byte* Node::peek(int peer) {
+  Lane& lane = turn_.communicator().lane();
+  const Lane::Message message = turn_.wait([&] { return lane.peek(peer); });
+  turn_.expect_label(topology_.members(topology_.node())[peer], message.label);
+  return message.data.data();
+}
+
+Node::Pieces Node::peek(Ranks sources, Pieces room) {
+  for (int source = sources.begin; source < sources.end; ++source) {
+    room[source - sources.begin] = source == rank_ ? nullptr : peek(source);
+  }
+  return room.first(sources.size());
+}
+
+void Node::release(Ranks sources) {
+  for (int source = sources.begin; source < sources.end; ++source) {
+    if (source != rank_) turn_.communicator().lane().release(source);
+  }
+}
+
+// Calls `sent(range)` once a range has left, while it is still in cache, and `use(range)` to take it.
+template <class Sent, class Use>
+void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent, Use use) {
+  if (size_ == 1) {
+    sent(payload.whole());
+    use(payload.whole());
+    return;
+  }
+  std::size_t step = turn_.communicator().lane().chunk_bytes();
+  if (pattern.block_per_target && size_ > 2) step = round_down(step / (size_ - 1), kCacheLine);
+  const bool sends = pattern.targets.size() > (pattern.targets.contains(rank_) ? 1 : 0);
+
+  const auto send = [&](Range range) {
+    std::byte* data = claim();
+    if (!pattern.block_per_target) payload.read(0, range, data);
+    for (int target = pattern.targets.begin; target < pattern.targets.end; ++target) {
+      if (target == rank_) continue;
+      if (pattern.block_per_target) payload.read(target, range, data);
+      post(target, {data, range.size()});
+      if (pattern.block_per_target) data += round_up(range.size(), kCacheLine);
+    }
+  };
+
+  const std::size_t rounds = payload.whole().piece_count(step);
+  for (std::size_t round = 0, next = 0; round < rounds; ++round) {
+    for (; next < std::min(rounds, round + kRoundsAhead); ++next) {
+      const Range range = payload.whole().piece(next, step);
+      if (sends) send(range);
+      if (pattern.zero_output) payload.zero(range);
+      sent(range);
+    }
+    use(payload.whole().piece(round, step));
+  }
+}
+
+void Node::move(const Payload& payload, const Pattern& pattern) {
+  const auto keep_ours = [&](Range range) {
+    if (!pattern.sources.contains(rank_)) return;
+    payload.keep(pattern.block_per_target ? rank_ : 0, pattern.block_per_source ? rank_ : 0, range);
+  };
+  run_rounds(payload, pattern, keep_ours, [&](Range range) {
+    for (int source = pattern.sources.begin; source < pattern.sources.end; ++source) {
+      if (source == rank_) continue;
+      payload.write(pattern.block_per_source ? source : 0, range, peek(source));
+      release(Ranks::only(source));
+    }
+  });
+}
+
+void Node::fold(const Payload& payload, const Pattern& pattern, Fold fold) {
+  run_rounds(
+      payload, pattern, [](Range) {},
+      [&](Range range) {
+        if (pattern.zero_output) return;
+        Pointers room;
+        const int own_block = pattern.block_per_target ? rank_ : 0;
+        fold_range(payload, range, peek(pattern.sources, room), own_block, fold);
+        release(pattern.sources);
+      });
+}
+
+void Node::reduce(const Payload& payload, Fold how, Ranks receivers) {
+  const bool small = payload.bytes() <= kSmallestPart && size_ <= kMostRanksReadByAll;
+  if (size_ > 2 && !small) return reduce_in_parts(payload, how, receivers);
+  const bool receives = receivers.contains(rank_);
+  fold(payload, {.targets = receivers, .sources = receives ? all() : Ranks{}, .zero_output = !receives}, how);
+}
+
+// Each round is cut into parts. A rank folds the part that it owns and hands the result round.
+void Node::reduce_in_parts(const Payload& payload, Fold fold, Ranks receivers) {
+  struct Round {
+    Range range;
+    std::size_t part_bytes;
+    Ranks owners;
+
+    Range part(int owner) const { return range.piece(owner, part_bytes); }
+  };
+  const std::size_t step = turn_.communicator().lane().chunk_bytes();
+  const auto round_at = [&](std::size_t index) {
+    const Range range = payload.whole().piece(index, step);
+    const std::size_t part_bytes =
+        std::max(kSmallestPart, round_up(divide_up(range.size(), size_), kCacheLine));
+    return Round{range, part_bytes, {0, static_cast<int>(range.piece_count(part_bytes))}};
+  };
+
+  const auto deal = [&](const Round& round) {
+    std::byte* chunk = claim();
+    for (int owner = 0; owner < round.owners.end; ++owner) {
+      if (owner == rank_) continue;
+      std::byte* data = chunk + owner * round.part_bytes;
+      payload.read(0, round.part(owner), data);
+      post(owner, {data, round.part(owner).size()});
+    }
+  };
+  const auto fold_ours = [&](const Round& round) {
+    if (!round.owners.contains(rank_)) return;
+    const Range part = round.part(rank_);
+    std::byte* result = claim();
+    Pointers room;
+    fold_range(payload, part, peek(all(), room), 0, fold, result);
+    release(all());
+    for (int receiver = receivers.begin; receiver < receivers.end; ++receiver) {
+      if (receiver != rank_) post(receiver, {result, part.size()});
+    }
+    if (receivers.contains(rank_)) payload.write(0, part, result);
+  };
+  const auto collect = [&](const Round& round) {
+    if (!receivers.contains(rank_)) return payload.zero(round.range);
+    for (int owner = 0; owner < round.owners.end; ++owner) {
+      if (owner == rank_) continue;
+      payload.write(0, round.part(owner), peek(owner));
+      release(Ranks::only(owner));
+    }
+  };
+
+  // The three stages run a round apart. Each pair's messages are taken in the order of posting.
+  const std::size_t rounds = payload.whole().piece_count(step);
+  for (std::size_t tick = 0; tick < rounds + 2; ++tick) {
+    if (tick < rounds) deal(round_at(tick));
+    if (tick >= 1 && tick <= rounds) fold_ours(round_at(tick - 1));
+    if (tick >= 2) collect(round_at(tick - 2));
+  }
+}
+
+}  // namespace jaxmpi

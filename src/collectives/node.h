@@ -1,0 +1,97 @@
+// Collectives among the ranks of one node. They go in rounds, a chunk of the payload each, and a
+// rank sends ahead of what it takes, so copying in overlaps with reading out. A range of the input
+// has always left before the same range of the output is written, so they work in place.
+#pragma once
+
+#include <span>
+
+#include "kernels/reduce.h"
+#include "transport/payload.h"
+#include "transport/turn.h"
+
+namespace jaxmpi {
+
+// Consecutive ranks of the node.
+struct Ranks {
+  int begin = 0;
+  int end = 0;
+
+  static Ranks only(int rank) { return {rank, rank + 1}; }
+  int size() const { return end - begin; }
+  bool contains(int rank) const { return begin <= rank && rank < end; }
+};
+
+// Whom this rank sends to and hears from. To keep its own input, it names itself in both.
+struct Pattern {
+  Ranks targets;
+  Ranks sources;
+  bool block_per_target = false;  // the input holds one for each rank
+  bool block_per_source = false;  // the output does
+  bool zero_output = false;       // for a rank with no sources
+};
+
+struct Fold {
+  Reduction reduction = Reduction::kSum;
+  int divisor = 1;
+};
+
+class Node {
+ public:
+  // With `alone`, or with the node-local path off, each rank is a node of its own.
+  explicit Node(Turn& turn, bool alone = false)
+      : turn_(turn),
+        topology_(turn.node_local() && !alone ? turn.communicator().topology()
+                                              : turn.communicator().flat_topology()),
+        rank_(topology_.node_rank()),
+        size_(topology_.node_size()) {}
+
+  const Topology& topology() const { return topology_; }
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  bool is_everyone() const { return size_ == turn_.size(); }
+  bool leads() const { return rank_ == 0; }
+  Ranks all() const { return {0, size_}; }
+
+  // The MPI communicator of one rank from each node, numbered as the nodes are.
+  mpi::Handle leaders() const {
+    const bool everyone_leads = topology_.node_count() == turn_.size();
+    return everyone_leads ? turn_.communicator().everyone() : turn_.communicator().leaders();
+  }
+
+  Pattern fan_out(int root) const { return {rank_ == root ? all() : Ranks{}, Ranks::only(root)}; }
+  Pattern fan_in(int root) const { return {Ranks::only(root), rank_ == root ? all() : Ranks{}}; }
+
+  void move(const Payload& payload, const Pattern& pattern);
+
+  // Moves blocks that each rank holds, or has room for, at `data`.
+  void pass_on(std::byte* data, std::size_t block_bytes, const Pattern& pattern) {
+    Leaf leaf{data, data, block_bytes};
+    move(Payload(leaf), pattern);
+  }
+
+  // Folds what the sources send, in the order of their ranks. With none, that is the identity.
+  void fold(const Payload& payload, const Pattern& pattern, Fold fold);
+
+  // Folds all ranks' inputs into the outputs of `receivers`. Other outputs are zeroed.
+  void reduce(const Payload& payload, Fold fold, Ranks receivers);
+
+ private:
+  using Pieces = std::span<const std::byte*>;
+
+  template <class Sent, class Use>
+  void run_rounds(const Payload& payload, const Pattern& pattern, Sent sent, Use use);
+  void reduce_in_parts(const Payload& payload, Fold fold, Ranks receivers);
+
+  std::byte* claim();
+  void post(int peer, std::span<const std::byte> data);
+  const std::byte* peek(int peer);
+  Pieces peek(Ranks sources, Pieces room);
+  void release(Ranks sources);
+
+  Turn& turn_;
+  const Topology& topology_;
+  int rank_;
+  int size_;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,127 @@
+#include "collectives/reductions.h"
+
+#include <vector>
+
+#include "collectives/node.h"
+#include "collectives/staging.h"
+#include "mpi/operators.h"
+
+namespace jaxmpi {
+namespace {
+
+// In a node's scan each rank reads all before it, which MPI's tree beats on larger nodes.
+constexpr int kMostRanksInNodeScan = 8;
+
+// A user's operator may not commute, and only MPI can apply it.
+Node node_for(Turn& turn, const Operator& op) { return Node(turn, op.user_defined.has_value()); }
+
+bool stays_on(const Node& node, const Operator& op) {
+  return node.is_everyone() && !op.user_defined;
+}
+
+Fold fold_of(const Turn& turn, const Operator& op) {
+  return {op.reduction, op.mean ? turn.size() : 1};
+}
+
+// A piece in MPI's terms.
+struct Typed {
+  Typed(const Leaf& piece, const Operator& how)
+      : count(static_cast<int>(count_of(piece.dtype, piece.bytes))),
+        type(mpi::library().datatype(piece.dtype)),
+        op(how.user_defined ? *how.user_defined : mpi::operator_for(piece.dtype, how.reduction)) {}
+
+  int count;
+  mpi::Handle type;
+  mpi::Handle op;
+};
+
+void reduce_to_leader(Node& node, Leaf piece, const Operator& op) {
+  node.reduce(Payload(piece), {op.reduction}, Ranks::only(0));
+}
+
+}  // namespace
+
+void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
+  Node node = node_for(turn, op);
+  const Fold fold = fold_of(turn, op);
+  if (stays_on(node, op)) return node.reduce(payload, fold, node.all());
+
+  reduce_in_pieces(turn, payload, {kOneBlock, kOneBlock}, fold.divisor, [&](const Leaf& piece) {
+    reduce_to_leader(node, piece, op);
+    if (node.leads()) {
+      const auto [count, type, mpi_op] = Typed(piece, op);
+      turn.call_mpi(mpi::library().iallreduce, mpi::library().in_place(), piece.output, count, type,
+                    mpi_op, node.leaders());
+    }
+    node.pass_on(piece.output, piece.bytes, node.fan_out(0));
+  });
+}
+
+void reduce(Turn& turn, const Payload& payload, const Operator& op, int root) {
+  Node node = node_for(turn, op);
+  const Fold fold = fold_of(turn, op);
+  if (stays_on(node, op)) return node.reduce(payload, fold, Ranks::only(root));
+
+  const int root_node = node.topology().node_of(root);
+  const int root_in_node = node.topology().node_rank_of(root);
+  const bool near_root = node.topology().node() == root_node;
+  const Blocks blocks{kOneBlock, turn.rank() == root ? kOneBlock : kNoBlock};
+  reduce_in_pieces(turn, payload, blocks, fold.divisor, [&](const Leaf& piece) {
+    reduce_to_leader(node, piece, op);
+    if (node.leads()) {
+      const auto [count, type, mpi_op] = Typed(piece, op);
+      turn.call_mpi(mpi::library().ireduce, near_root ? mpi::library().in_place() : piece.output,
+                    near_root ? piece.output : nullptr, count, type, mpi_op, root_node,
+                    node.leaders());
+    }
+    if (near_root && root_in_node != 0) {
+      node.pass_on(piece.output, piece.bytes,
+                   {.targets = node.leads() ? Ranks::only(root_in_node) : Ranks{},
+                    .sources = turn.rank() == root ? Ranks::only(0) : Ranks{}});
+    }
+  });
+  if (turn.rank() != root) payload.zero(payload.whole());
+}
+
+void reduce_scatter(Turn& turn, const Payload& payload, const Operator& op) {
+  Node node = node_for(turn, op);
+  const Fold fold = fold_of(turn, op);
+  if (stays_on(node, op)) {
+    return node.fold(payload, {node.all(), node.all(), /*block_per_target=*/true}, fold);
+  }
+
+  const Topology& topology = node.topology();
+  const Blocks blocks{topology.ranks_by_node(), kOneBlock, turn.size(), /*scratch=*/true};
+  reduce_in_pieces(turn, payload, blocks, fold.divisor, [&](const Leaf& piece) {
+    auto* all_blocks = const_cast<std::byte*>(piece.input);
+    reduce_to_leader(node, {all_blocks, all_blocks, piece.bytes * turn.size(), piece.dtype}, op);
+    if (node.leads()) {
+      const auto [count, type, mpi_op] = Typed(piece, op);
+      turn.call_mpi(mpi::library().ireduce_scatter, all_blocks, piece.output,
+                    topology.node_shares(count).counts.data(), type, mpi_op, node.leaders());
+    }
+    Pattern deal = node.fan_out(0);
+    deal.block_per_target = true;
+    node.pass_on(piece.output, piece.bytes, deal);
+  });
+}
+
+void scan(Turn& turn, const Payload& payload, const Operator& op, bool exclusive) {
+  Node node = node_for(turn, op);
+  if (stays_on(node, op) && node.size() <= kMostRanksInNodeScan) {
+    const int self = exclusive ? 0 : 1;
+    const Pattern upwards{{node.rank() + 1 - self, node.size()}, {0, node.rank() + self}};
+    return node.fold(payload, upwards, {op.reduction});
+  }
+
+  reduce_in_pieces(turn, payload, {kOneBlock, kOneBlock}, 1, [&](const Leaf& piece) {
+    const mpi::Library& mpi = mpi::library();
+    const auto [count, type, mpi_op] = Typed(piece, op);
+    turn.call_mpi(exclusive ? mpi.iexscan : mpi.iscan,
+                  piece.input == piece.output ? mpi.in_place() : piece.input, piece.output, count,
+                  type, mpi_op, turn.communicator().everyone());
+  });
+  if (exclusive && turn.rank() == 0) Node(turn, /*alone=*/true).fold(payload, {}, {op.reduction});
+}
+
+}  // namespace jaxmpi

@@ -1,0 +1,212 @@
+#include "kernels/reduce.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <type_traits>
+
+#include "base/error.h"
+#include "kernels/elements.h"
+
+namespace jaxmpi {
+namespace {
+
+using elements::Complex;
+using elements::Plain;
+using Inputs = std::span<const std::byte* const>;
+
+template <class Element, Reduction kReduction>
+constexpr typename Element::Value identity() {
+  using Value = typename Element::Value;
+  if constexpr (kReduction == Reduction::kProd) {
+    return Value{1};
+  } else if constexpr (kReduction == Reduction::kMax) {
+    return Element::kLowest;
+  } else if constexpr (kReduction == Reduction::kMin || kReduction == Reduction::kAnd) {
+    return Element::kHighest;
+  } else {
+    return Value{0};
+  }
+}
+
+// Commutative to the last bit, zeros and NaNs included, whichever order MPI applies it in.
+template <bool kMax, class Float>
+Float extreme(Float a, Float b) {
+  using Bits = std::conditional_t<sizeof(Float) == 4, std::uint32_t, std::uint64_t>;
+  const auto one = std::bit_cast<Bits>((kMax ? a > b : a < b) ? a : b);
+  const auto other = std::bit_cast<Bits>((kMax ? b > a : b < a) ? b : a);
+  return __builtin_isunordered(a, b) ? std::numeric_limits<Float>::quiet_NaN()
+                                     : std::bit_cast<Float>(kMax ? one & other : one | other);
+}
+
+template <Reduction kReduction, class Value>
+Value combine(Value a, Value b) {
+  if constexpr (kReduction == Reduction::kSum) {
+    return a + b;
+  } else if constexpr (kReduction == Reduction::kProd && std::is_integral_v<Value>) {
+    return 1U * a * b;  // two uint16 would multiply as int, and overflow
+  } else if constexpr (kReduction == Reduction::kProd) {
+    return a * b;
+  } else if constexpr (std::is_floating_point_v<Value>) {
+    return extreme<kReduction == Reduction::kMax>(a, b);
+  } else if constexpr (kReduction == Reduction::kMax) {
+    return a > b ? a : b;
+  } else if constexpr (kReduction == Reduction::kMin) {
+    return a < b ? a : b;
+  } else if constexpr (kReduction == Reduction::kAnd) {
+    return a & b;
+  } else if constexpr (kReduction == Reduction::kOr) {
+    return a | b;
+  } else {
+    return a ^ b;
+  }
+}
+
+template <class Element, Reduction kReduction>
+void reduce(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
+  using Stored = typename Element::Stored;
+  using Value = typename Element::Value;
+  const auto input = [&](std::size_t k) { return reinterpret_cast<const Stored*>(inputs[k]); };
+  auto* out = reinterpret_cast<Stored*>(output);
+
+  // The last input is folded in on the way out, so that two inputs take a single pass.
+  const auto finish = [&](std::size_t at, std::size_t length, auto so_far) {
+    const Stored* last = input(inputs.size() - 1) + at;
+    Stored* to = out + at;
+    if constexpr (kReduction == Reduction::kSum && std::is_floating_point_v<Value>) {
+      if (divisor != 1) {
+        const auto by = static_cast<Value>(divisor);
+#pragma omp simd
+        for (std::size_t i = 0; i < length; ++i) {
+          to[i] = Element::store((so_far(i) + Element::load(last[i])) / by);
+        }
+        return;
+      }
+    }
+#pragma omp simd
+    for (std::size_t i = 0; i < length; ++i) {
+      to[i] = Element::store(combine<kReduction>(so_far(i), Element::load(last[i])));
+    }
+  };
+
+  if (inputs.size() == 2) {
+    finish(0, count, [first = input(0)](std::size_t i) { return Element::load(first[i]); });
+  } else if (inputs.empty()) {
+    std::fill_n(out, count, Element::store(identity<Element, kReduction>()));
+  } else if (inputs.size() == 1) {
+    if (input(0) != out) std::copy_n(input(0), count, out);
+  } else {
+    std::array<Value, 2048 / sizeof(Value)> tile;
+    for (std::size_t at = 0; at < count; at += tile.size()) {
+      const std::size_t length = std::min(tile.size(), count - at);
+      const Stored* first = input(0) + at;
+      for (std::size_t i = 0; i < length; ++i) tile[i] = Element::load(first[i]);
+      for (std::size_t k = 1; k + 1 < inputs.size(); ++k) {
+        const Stored* next = input(k) + at;
+        for (std::size_t i = 0; i < length; ++i) {
+          tile[i] = combine<kReduction>(tile[i], Element::load(next[i]));
+        }
+      }
+      finish(at, length, [&](std::size_t i) { return tile[i]; });
+    }
+  }
+}
+
+template <class Part>
+void sum_complex(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
+  reduce<Plain<Part>, Reduction::kSum>(inputs, output, 2 * count, divisor);
+}
+
+template <class Part>
+ReduceKernel complex_kernel(Reduction reduction, InstructionSet set) {
+  if (reduction == Reduction::kSum) return compiled_for<&sum_complex<Part>>(set);
+  if (reduction != Reduction::kProd) return nullptr;
+  return compiled_for<&reduce<elements::Whole<Complex<Part>>, Reduction::kProd>>(set);
+}
+
+// Signed integers wrap and combine bits exactly as unsigned ones do, and without undefined cases.
+template <class Element>
+struct Wrapping {
+  using Type = Element;
+};
+template <std::signed_integral T>
+struct Wrapping<Plain<T>> {
+  using Type = Plain<std::make_unsigned_t<T>>;
+};
+
+template <class Element>
+ReduceKernel real_kernel(Reduction reduction, InstructionSet set) {
+  using enum Reduction;
+  using Unsigned = typename Wrapping<Element>::Type;
+  if (reduction == kMax) return compiled_for<&reduce<Element, kMax>>(set);
+  if (reduction == kMin) return compiled_for<&reduce<Element, kMin>>(set);
+  if constexpr (!std::is_same_v<Element, elements::Bool>) {
+    if (reduction == kSum) return compiled_for<&reduce<Unsigned, kSum>>(set);
+    if (reduction == kProd) return compiled_for<&reduce<Unsigned, kProd>>(set);
+  }
+  if constexpr (std::is_integral_v<typename Element::Value>) {
+    if (reduction == kAnd) return compiled_for<&reduce<Unsigned, kAnd>>(set);
+    if (reduction == kOr) return compiled_for<&reduce<Unsigned, kOr>>(set);
+    if (reduction == kXor) return compiled_for<&reduce<Unsigned, kXor>>(set);
+  }
+  return nullptr;
+}
+
+using KernelTable = std::array<std::array<ReduceKernel, kReductionCount>, kDtypes.size()>;
+
+const KernelTable kBestKernels = [] {
+  KernelTable table{};
+  for (std::size_t dtype = 0; dtype < kDtypes.size(); ++dtype) {
+    for (std::size_t reduction = 0; reduction < kReductionCount; ++reduction) {
+      table[dtype][reduction] = reduce_kernel(
+          static_cast<Dtype>(dtype), static_cast<Reduction>(reduction), best_instruction_set());
+    }
+  }
+  return table;
+}();
+
+template <class From, class To>
+void convert(const void* input, void* output, std::size_t count) {
+  const auto* from = static_cast<const typename From::Stored*>(input);
+  auto* to = static_cast<typename To::Stored*>(output);
+#pragma omp simd
+  for (std::size_t i = 0; i < count; ++i) to[i] = To::store(From::load(from[i]));
+}
+
+template <bool kWiden>
+void convert_narrow_float(Dtype dtype, const void* input, void* output, std::size_t count) {
+  elements::visit(dtype, [&]<class Element>(Element) {
+    if constexpr (std::is_same_v<typename Element::Value, float>) {
+      using From = std::conditional_t<kWiden, Element, Plain<float>>;
+      using To = std::conditional_t<kWiden, Plain<float>, Element>;
+      compiled_for<&convert<From, To>>(best_instruction_set())(input, output, count);
+    } else {
+      fail(name_of(dtype), " is not a narrow float");
+    }
+  });
+}
+
+}  // namespace
+
+ReduceKernel reduce_kernel(Dtype dtype, Reduction reduction, InstructionSet set) {
+  if (dtype == Dtype::kComplex64) return complex_kernel<float>(reduction, set);
+  if (dtype == Dtype::kComplex128) return complex_kernel<double>(reduction, set);
+  return elements::visit(
+      dtype, [&]<class Element>(Element) { return real_kernel<Element>(reduction, set); });
+}
+
+ReduceKernel reduce_kernel(Dtype dtype, Reduction reduction) {
+  const ReduceKernel kernel = kBestKernels[index_of(dtype)][static_cast<std::size_t>(reduction)];
+  if (kernel == nullptr) fail("this reduction is not defined for ", name_of(dtype));
+  return kernel;
+}
+
+void widen(Dtype dtype, const std::byte* input, float* output, std::size_t count) {
+  convert_narrow_float<true>(dtype, input, output, count);
+}
+
+void narrow(Dtype dtype, const float* input, std::byte* output, std::size_t count) {
+  convert_narrow_float<false>(dtype, input, output, count);
+}
+
+}  // namespace jaxmpi

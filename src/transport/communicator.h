@@ -1,0 +1,86 @@
+// A group of ranks and the ways to reach them. mpi4py makes and frees the MPI objects.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/settings.h"
+#include "mpi/library.h"
+#include "transport/lane.h"
+#include "transport/topology.h"
+
+namespace jaxmpi {
+
+class Mailbox;
+
+struct CommunicatorParts {
+  int rank = 0;
+  std::vector<int> node_of;  // for every rank; ranks with no shared window are nodes of their own
+  mpi::Handle everyone;
+  mpi::Handle leaders;               // of the nodes; valid on those ranks
+  std::vector<std::byte*> segments;  // of the shared window, zeroed, one for each rank of the node
+  std::size_t chunk_bytes = 0;
+  bool crowded = false;  // the node has more ranks than cores
+};
+
+class Communicator {
+ public:
+  // MPI tags on `everyone`.
+  enum Tag : std::uint8_t { kUnusedTag, kExchangeTag, kLetterTag, kFirstParcelTag };
+
+  static std::size_t segment_bytes(int node_size, std::size_t chunk_bytes);
+
+  explicit Communicator(const CommunicatorParts& parts);
+  ~Communicator();
+
+  int rank() const { return topology_.rank(); }
+  int size() const { return topology_.size(); }
+  bool crowded() const { return crowded_; }
+  mpi::Handle everyone() const { return everyone_; }
+  mpi::Handle leaders() const { return leaders_; }
+  const Topology& topology() const { return topology_; }
+
+  // The topology in which every rank is a node of its own.
+  const Topology& flat_topology();
+
+  // The peer's index in the lanes, or -1 if it is to be reached through MPI.
+  int lane_index(int peer) const {
+    const bool shares_memory = topology_.node_of(peer) == topology_.node() && lane_;
+    return shares_memory ? topology_.node_rank_of(peer) : -1;
+  }
+
+  Lane& lane() { return *lane_; }
+  Mailbox& mailbox() { return *mailbox_; }
+  Buffer& staging(std::size_t index) { return staging_[index]; }
+
+  // Lets MPI move other traffic on, such as mpi4py's non-blocking messages.
+  void make_progress() const;
+
+  // Ends all use of the MPI objects, so that they can be freed. Later calls fail.
+  void close();
+
+ private:
+  friend class Turn;
+
+  Topology topology_;
+  std::optional<Topology> flat_topology_;
+  mpi::Handle everyone_;
+  mpi::Handle leaders_;
+  bool crowded_;
+  std::optional<Lane> lane_;  // for collectives; the mailbox has its own, as messages may linger
+  std::unique_ptr<Mailbox> mailbox_;
+  std::array<Buffer, 2> staging_;
+
+  std::atomic<bool> in_use_ = false;
+  std::uint64_t collectives_begun_ = 0;
+  std::string unusable_because_;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,151 @@
+#include "transport/exchange.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+namespace jaxmpi {
+namespace {
+
+// Through MPI, a piece follows the call's label, and one is packed while another travels.
+constexpr std::size_t kHeaderBytes = 16;
+constexpr std::size_t kPiecesInFlight = 2;
+constexpr std::size_t kLargestMpiPiece = std::size_t{1} << 20U;
+
+struct Stream {
+  std::size_t index;  // in the caller's list
+  int peer;
+  int lane_index;
+  bool sending;
+  Range whole;
+  std::size_t step;
+  std::size_t pieces = whole.piece_count(step);
+  std::size_t started = 0;
+  std::size_t finished = 0;
+  std::byte* staging = nullptr;
+  std::array<mpi::Request, kPiecesInFlight> requests{};
+
+  std::size_t stride() const { return kHeaderBytes + round_up(whole.piece(0, step).size(), 16); }
+  std::size_t staging_bytes() const {
+    return lane_index >= 0 ? 0 : stride() * std::min(pieces, kPiecesInFlight);
+  }
+  std::byte* staged(std::size_t piece) const {
+    return staging + piece % kPiecesInFlight * stride();
+  }
+};
+
+class Exchange {
+ public:
+  Exchange(Turn& turn, Packer& packer)
+      : turn_(turn), communicator_(turn.communicator()), packer_(packer) {}
+
+  // Each moves at most one piece on, and says whether it did.
+  bool advance(Stream& stream) {
+    if (stream.finished == stream.pieces) return false;
+    if (stream.lane_index < 0) return start_through_mpi(stream) || finish_through_mpi(stream);
+    return stream.sending ? post(stream) : take(stream);
+  }
+
+ private:
+  bool post(Stream& stream) {
+    Lane& lane = communicator_.lane();
+    std::byte* chunk = lane.can_post(stream.lane_index) ? lane.try_claim() : nullptr;
+    if (chunk == nullptr) return false;
+    const Range range = stream.whole.piece(stream.finished++, stream.step);
+    packer_.pack(stream.index, range.begin, {chunk, range.size()});
+    lane.post(stream.lane_index, turn_.label(), {chunk, range.size()});
+    return true;
+  }
+
+  bool take(Stream& stream) {
+    Lane& lane = communicator_.lane();
+    const Lane::Message message = lane.peek(stream.lane_index);
+    if (!message) return false;
+    turn_.expect_label(stream.peer, message.label);
+    packer_.unpack(stream.index, stream.finished++ * stream.step, message.data);
+    lane.release(stream.lane_index);
+    return true;
+  }
+
+  bool start_through_mpi(Stream& stream) {
+    if (stream.started == std::min(stream.pieces, stream.finished + kPiecesInFlight)) return false;
+    const Range range = stream.whole.piece(stream.started, stream.step);
+    std::byte* staged = stream.staged(stream.started);
+    void* request = stream.requests[stream.started++ % kPiecesInFlight].start();
+    const auto start = [&](const auto& function) {
+      function(staged, static_cast<int>(kHeaderBytes + range.size()), mpi::library().byte(),
+               stream.peer, Communicator::kExchangeTag, communicator_.everyone(), request);
+    };
+    if (stream.sending) {
+      const std::array<std::uint64_t, 2> header{turn_.label(), 0};
+      std::memcpy(staged, header.data(), kHeaderBytes);
+      packer_.pack(stream.index, range.begin, {staged + kHeaderBytes, range.size()});
+      start(mpi::library().isend);
+    } else {
+      start(mpi::library().irecv);
+    }
+    return true;
+  }
+
+  bool finish_through_mpi(Stream& stream) {
+    if (!stream.requests[stream.finished % kPiecesInFlight].done()) return false;
+    if (!stream.sending) {
+      const Range range = stream.whole.piece(stream.finished, stream.step);
+      const std::byte* staged = stream.staged(stream.finished);
+      std::uint64_t label = 0;
+      std::memcpy(&label, staged, sizeof label);
+      turn_.expect_label(stream.peer, label);
+      packer_.unpack(stream.index, range.begin, {staged + kHeaderBytes, range.size()});
+    }
+    ++stream.finished;
+    return true;
+  }
+
+  Turn& turn_;
+  Communicator& communicator_;
+  Packer& packer_;
+};
+
+}  // namespace
+
+void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Transfer> receives,
+              Packer& packer) {
+  Communicator& communicator = turn.communicator();
+  const std::size_t mpi_step =
+      round_down(std::min(kLargestMpiPiece, settings.mpi_message_bytes.load()), kCacheLine);
+
+  thread_local std::vector<Stream> reused_streams;
+  std::vector<Stream>& streams = reused_streams;
+  streams.clear();
+  std::size_t staging_bytes = 0;
+  for (const bool sending : {true, false}) {
+    const std::span<const Transfer> transfers = sending ? sends : receives;
+    for (std::size_t index = 0; index < transfers.size(); ++index) {
+      const auto [peer, bytes] = transfers[index];
+      const int lane_index = turn.node_local() ? communicator.lane_index(peer) : -1;
+      const std::size_t step = lane_index < 0 ? mpi_step : communicator.lane().chunk_bytes();
+      streams.push_back({index, peer, lane_index, sending, {0, bytes}, step});
+      staging_bytes += streams.back().staging_bytes();
+    }
+  }
+  std::byte* staging = communicator.staging(0).reserve(staging_bytes);
+  for (Stream& stream : streams) {
+    stream.staging = staging;
+    staging += stream.staging_bytes();
+  }
+
+  Exchange running(turn, packer);
+  for (Turn::Wait waiting(turn);;) {
+    bool moved = false;
+    bool complete = true;
+    for (Stream& stream : streams) {
+      moved |= running.advance(stream);
+      complete &= stream.finished == stream.pieces;
+    }
+    if (complete) return;
+    moved ? waiting.restart() : waiting.pause();
+  }
+}
+
+}  // namespace jaxmpi
