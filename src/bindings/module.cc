@@ -8,6 +8,7 @@
 
 #include "bindings/collective_handler.h"
 #include "bindings/handler.h"
+#include "bindings/layout_module.h"
 #include "kernels/reduce.h"
 #include "transport/mailbox.h"
 
@@ -91,4 +92,5 @@ void define_functions(nb::module_& module) {
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   jaxmpi::bindings::define_names(module);
   jaxmpi::bindings::define_functions(module);
+  jaxmpi::bindings::define_layouts(module);
 }

@@ -58,7 +58,7 @@ auto kernel_for(std::size_t run) {
     return &copy_runs<LongRun>;
   } else {
     if (run == kBytes) return &copy_runs<ExactRun<kBytes>>;
-    if (run > kBytes && run < 2 * kBytes) return &copy_runs<ShortRun<kBytes>>;
+    if (run < 2 * kBytes) return &copy_runs<ShortRun<kBytes>>;
     return kernel_for<2 * kBytes>(run);
   }
 }
@@ -110,7 +110,7 @@ BoxCopy::BoxCopy(const StridedBox& from, const StridedBox& to)
     }
   }
   if (loops_.empty()) loops_.push_back({1, 0, 0});
-  kernel_ = kernel_for(run_);
+  kernel_ = kernel_for(std::max<std::size_t>(run_, 1));
 }
 
 // Takes the first `count` steps of loop `level`, each with the whole of the loops inside it.
@@ -135,6 +135,10 @@ void BoxCopy::operator()(const std::byte* from, std::byte* to) const {
 
 void BoxCopy::copy_range(const std::byte* from, std::ptrdiff_t from_shift, std::byte* to,
                          std::ptrdiff_t to_shift, std::size_t begin, std::size_t end) const {
+  if (begin == 0 && end == bytes_ && end > 0) {
+    return copy_steps(from + (from_offset_ + from_shift), to + (to_offset_ + to_shift), 0,
+                      loops_[0].count);
+  }
   // Each pass goes down to the outermost loop that has whole steps to take from `begin`.
   while (begin < end) {
     std::ptrdiff_t source = from_offset_ + from_shift;
@@ -180,17 +184,6 @@ void PackedBoxes::append(std::size_t array, const StridedBox& box) {
   const StridedBox in_message = box.packed(static_cast<std::ptrdiff_t>(bytes_));
   parts_.push_back({array, bytes_, BoxCopy(box, in_message), BoxCopy(in_message, box)});
   bytes_ += box.bytes();
-}
-
-template <class Visit>
-void PackedBoxes::for_each_part(std::size_t offset, std::size_t length, Visit visit) const {
-  if (length == 0) return;
-  const std::size_t end = offset + length;
-  auto part = std::ranges::upper_bound(parts_, offset, {}, &Part::start) - 1;
-  for (; part != parts_.end() && part->start < end; ++part) {
-    visit(*part, std::max(offset, part->start) - part->start,
-          std::min(end - part->start, part->pack.bytes()));
-  }
 }
 
 void PackedBoxes::pack(std::span<const std::byte* const> arrays, std::size_t offset,

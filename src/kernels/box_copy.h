@@ -1,6 +1,7 @@
 // Copies between strided boxes, whole or a range of bytes at a time. Nothing here knows a dtype.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -72,7 +73,6 @@ class PackedBoxes {
   void append(std::size_t array, const StridedBox& box);
 
   std::size_t bytes() const { return bytes_; }
-  const std::vector<Part>& parts() const { return parts_; }
 
   // `piece` is the stretch of the message that starts at `offset`.
   void pack(std::span<const std::byte* const> arrays, std::size_t offset,
@@ -80,10 +80,20 @@ class PackedBoxes {
   void unpack(std::span<std::byte* const> arrays, std::size_t offset,
               std::span<const std::byte> piece) const;
 
- private:
+  // Calls `visit(part, begin, end)` with the bytes of each part that a stretch of the message
+  // covers.
   template <class Visit>
-  void for_each_part(std::size_t offset, std::size_t length, Visit visit) const;
+  void for_each_part(std::size_t offset, std::size_t length, Visit visit) const {
+    if (length == 0) return;
+    const std::size_t end = offset + length;
+    auto part = std::ranges::upper_bound(parts_, offset, {}, &Part::start) - 1;
+    for (; part != parts_.end() && part->start < end; ++part) {
+      visit(*part, std::max(offset, part->start) - part->start,
+            std::min(end - part->start, part->pack.bytes()));
+    }
+  }
 
+ private:
   std::vector<Part> parts_;
   std::size_t bytes_ = 0;
 };

@@ -154,6 +154,14 @@ std::vector<AxisExchange> pair_axes(const Decomposition& source, const Decomposi
   return axes;
 }
 
+template <class Visit>
+void for_each_move(Plan& plan, Visit visit) {
+  if (plan.kept) visit(*plan.kept);
+  std::ranges::for_each(plan.wrapped, visit);
+  for (Message& message : plan.sends) std::ranges::for_each(message.moves, visit);
+  for (Message& message : plan.receives) std::ranges::for_each(message.moves, visit);
+}
+
 }  // namespace
 
 Index Message::volume() const {
@@ -181,7 +189,7 @@ Plan plan_exchange(const Decomposition& source, const Decomposition& target, int
   }
   plan.sends = messages(axes, source_place, true);
   plan.receives = messages(axes, target_place, false);
-  plan.walls = walls_of(axes, target_place, plan.target_shape);
+  plan.zeroed = walls_of(axes, target_place, plan.target_shape);
 
   const auto is_own = [rank](const Message& message) { return message.peer == rank; };
   if (const auto own = std::ranges::find_if(plan.sends, is_own); own != plan.sends.end()) {
@@ -193,15 +201,30 @@ Plan plan_exchange(const Decomposition& source, const Decomposition& target, int
   return plan;
 }
 
+Plan plan_halo_update(const Decomposition& layout, int rank, const Halo& halo) {
+  Plan plan = plan_exchange(layout, layout, rank, halo);
+  plan.in_place = true;
+  plan.source_shape = plan.target_shape;
+  plan.kept.reset();
+  plan.zeroed.clear();
+  for_each_move(plan, [&halo](Move& move) {
+    std::ranges::transform(move.from, halo.widths, move.from.begin(), std::plus<>());
+  });
+  return plan;
+}
+
 Plan reversed(Plan plan) {
-  const auto turn_round = [](Move& move) { std::swap(move.from, move.to); };
+  plan.zeroed.clear();
+  if (plan.in_place) {  // what the plan overwrites has no effect on its result
+    const auto overwritten = [&plan](const Move& move) {
+      plan.zeroed.push_back({move.to, move.shape});
+    };
+    std::ranges::for_each(plan.wrapped, overwritten);
+    for (const Message& message : plan.receives) std::ranges::for_each(message.moves, overwritten);
+  }
   std::swap(plan.source_shape, plan.target_shape);
   std::swap(plan.sends, plan.receives);
-  if (plan.kept) turn_round(*plan.kept);
-  std::ranges::for_each(plan.wrapped, turn_round);
-  for (Message& message : plan.sends) std::ranges::for_each(message.moves, turn_round);
-  for (Message& message : plan.receives) std::ranges::for_each(message.moves, turn_round);
-  plan.walls.clear();
+  for_each_move(plan, [](Move& move) { std::swap(move.from, move.to); });
   return plan;
 }
 

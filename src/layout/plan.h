@@ -40,15 +40,20 @@ struct Plan {
   std::vector<Move> wrapped;      // its own cells that reach its ghosts round a periodic axis
   std::vector<Message> sends;     // by rising peer, never this rank
   std::vector<Message> receives;  // likewise
-  std::vector<Box> walls;         // the parts of the target array that no move reaches
+  std::vector<Box> zeroed;        // parts of the target array, set once the moves are done
+  bool in_place = false;          // the source array is the target array
 };
 
-// Fills `rank`'s block of `target`, and its ghosts, from the blocks of `source`. The cost grows
-// with the number of peers, not of ranks.
+// Fills `rank`'s block of `target`, and its ghosts, from the blocks of `source`, with zeros past a
+// wall. The cost grows with the number of peers, not of ranks.
 Plan plan_exchange(const Decomposition& source, const Decomposition& target, int rank,
                    const Halo& halo = {});
 
-// Every move turned round. Adding along it is the adjoint of copying along `plan`.
+// Refreshes the ghosts of an array that already has them, and leaves those past a wall.
+Plan plan_halo_update(const Decomposition& layout, int rank, const Halo& halo);
+
+// Every move turned round. Copying the kept cells and adding the rest is the adjoint of a plan that
+// keeps the whole of its source: one that adds ghosts, refreshes them or replicates.
 Plan reversed(Plan plan);
 
 }  // namespace jaxmpi

@@ -41,6 +41,10 @@ class Exchange {
       : turn_(turn), communicator_(turn.communicator()), packer_(packer) {}
 
   // Each moves at most one piece on, and says whether it did.
+  bool open(Stream& stream) {
+    return stream.lane_index < 0 ? start_through_mpi(stream) : stream.sending && post(stream);
+  }
+
   bool advance(Stream& stream) {
     if (stream.finished == stream.pieces) return false;
     if (stream.lane_index < 0) return start_through_mpi(stream) || finish_through_mpi(stream);
@@ -135,7 +139,15 @@ void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Trans
     staging += stream.staging_bytes();
   }
 
+  // Each rank begins with the peer after it, so that they do not all send to the same one.
+  const auto outgoing = std::span(streams).first(sends.size());
+  std::ranges::rotate(outgoing, std::ranges::find_if(outgoing, [&](const Stream& stream) {
+                        return stream.peer > turn.rank();
+                      }));
+
   Exchange running(turn, packer);
+  for (Stream& stream : streams) running.open(stream);
+  packer.meanwhile();
   for (Turn::Wait waiting(turn);;) {
     bool moved = false;
     bool complete = true;

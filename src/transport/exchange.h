@@ -20,6 +20,8 @@ class Packer {
   virtual void pack(std::size_t send, std::size_t offset, std::span<std::byte> piece) = 0;
   virtual void unpack(std::size_t receive, std::size_t offset,
                       std::span<const std::byte> piece) = 0;
+  // Called once, when the first pieces are on their way and before any is unpacked.
+  virtual void meanwhile() {}
 
  protected:
   ~Packer() = default;

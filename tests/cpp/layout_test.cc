@@ -1,58 +1,18 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <random>
 #include <vector>
 
 #include "base/error.h"
 #include "layout/decomposition.h"
 #include "layout/plan.h"
 #include "layout/process_grid.h"
+#include "random_layouts.h"
 
 namespace jaxmpi {
 namespace {
 
-using Grid = std::vector<int>;
 constexpr Index kUnwritten = -1;
-constexpr Index kWall = -2;
-
-Indices unravel(Index flat, const Indices& shape) {
-  Indices cell(shape.size());
-  for (std::size_t axis = shape.size(); axis-- > 0; flat /= shape[axis]) {
-    cell[axis] = flat % shape[axis];
-  }
-  return cell;
-}
-
-Index ravel(const Indices& start, const Indices& cell, const Indices& shape) {
-  Index flat = 0;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    flat = flat * shape[axis] + start[axis] + cell[axis];
-  }
-  return flat;
-}
-
-// The place in the whole array that each cell of a padded block mirrors, worked out cell by cell.
-Indices expected_cells(const Decomposition& layout, int rank, const Halo& halo) {
-  const Indices whole = layout.shape();
-  Box padded = layout.block(rank);
-  for (std::size_t axis = 0; axis < whole.size(); ++axis) {
-    padded.start[axis] -= halo.widths[axis];
-    padded.shape[axis] += 2 * halo.widths[axis];
-  }
-  Indices result;
-  for (Index flat = 0; flat < padded.volume(); ++flat) {
-    Indices cell = unravel(flat, padded.shape);
-    bool inside = true;
-    for (std::size_t axis = 0; axis < whole.size(); ++axis) {
-      cell[axis] += padded.start[axis];
-      if (halo.periodic[axis]) cell[axis] = (cell[axis] % whole[axis] + whole[axis]) % whole[axis];
-      inside = inside && cell[axis] >= 0 && cell[axis] < whole[axis];
-    }
-    result.push_back(inside ? ravel(Indices(whole.size(), 0), cell, whole) : kWall);
-  }
-  return result;
-}
 
 Indices cells_by_plan(const Decomposition& source, const Plan& plan, int rank) {
   Indices result(product(plan.target_shape), kUnwritten);
@@ -74,7 +34,7 @@ Indices cells_by_plan(const Decomposition& source, const Plan& plan, int rank) {
       }
     }
   }
-  for (const Box& wall : plan.walls) {
+  for (const Box& wall : plan.zeroed) {
     for (Index flat = 0; flat < wall.volume(); ++flat) {
       write(wall.start, unravel(flat, wall.shape), kWall);
     }
@@ -96,28 +56,6 @@ void expect_ends_agree(const std::vector<Plan>& plans) {
   }
   EXPECT_EQ(unmatched, 0U);
 }
-
-class RandomLayouts {
- public:
-  int between(int low, int high) { return std::uniform_int_distribution(low, high)(engine_); }
-
-  Decomposition decomposition(const Indices& shape, int ranks) {
-    const std::vector<Grid> grids = candidate_grids(shape, ranks, Grid(shape.size(), 0));
-    const Grid& grid = grids[between(0, static_cast<int>(grids.size()) - 1)];
-    std::vector<Axis> axes;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      Indices lengths(grid[axis], 0);
-      for (Index cell = 0; cell < shape[axis]; ++cell) ++lengths[between(0, grid[axis] - 1)];
-      axes.push_back(between(0, 1) == 0 ? Axis::split(lengths)
-                                        : Axis::even(shape[axis], grid[axis]));
-    }
-    const Decomposition result(axes);
-    return between(0, 5) == 0 ? result.gathered(between(0, ranks - 1)) : result;
-  }
-
- private:
-  std::mt19937 engine_{7};
-};
 
 TEST(Axis, EvenBlocksFollowArraySplit) {
   const Axis axis = Axis::even(10, 4);
@@ -162,13 +100,7 @@ TEST(Plan, WritesEveryCellOnceFromTheCellItMirrors) {
   RandomLayouts random;
   for (int trial = 0; trial < 400; ++trial) {
     const int ranks = random.between(1, 12);
-    Indices shape(random.between(1, 3));
-    Halo halo;
-    for (Index& length : shape) {
-      length = random.between(0, 6);
-      halo.widths.push_back(random.between(0, 1) * random.between(1, 5));
-      halo.periodic.push_back(length > 0 && random.between(0, 1) == 1);
-    }
+    const auto [shape, halo] = random.shape_and_halo(6);
     const Decomposition source = random.decomposition(shape, ranks);
     const Decomposition target = trial % 4 == 0   ? source.replicated()
                                  : trial % 4 == 1 ? random.decomposition(shape, ranks)

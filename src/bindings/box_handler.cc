@@ -1,0 +1,101 @@
+// Transposes, halos, and scattering and gathering a decomposed array.
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "bindings/handler.h"
+#include "bindings/plan_cache.h"
+#include "grid/box_exchange.h"
+
+namespace jaxmpi::bindings {
+namespace {
+
+// Attributes: whether the ghosts are already there, whether this is the adjoint, and then lists,
+// each after its length: the source layout, the target layout, the ghosts' widths, which axes are
+// periodic, and the batch size and components of each field.
+struct Description {
+  explicit Description(std::span<const std::int64_t> words)
+      : in_place(words[0] != 0), adjoint(words[1] != 0) {
+    words = words.subspan(2);
+    for (auto* list : {&source, &target, &widths, &periodic, &batches, &components}) {
+      *list = words.subspan(1, words[0]);
+      words = words.subspan(1 + list->size());
+    }
+  }
+
+  bool in_place;
+  bool adjoint;
+  std::span<const std::int64_t> source, target, widths, periodic, batches, components;
+};
+
+Plan plan_of(const Description& description, const Communicator& communicator) {
+  const Decomposition source = Decomposition::decode(description.source);
+  if (source.ranks() != communicator.size()) {
+    fail("this program was compiled for ", source.ranks(), " ranks, not ", communicator.size());
+  }
+  const Halo halo{{description.widths.begin(), description.widths.end()},
+                  {description.periodic.begin(), description.periodic.end()}};
+  Plan plan = description.in_place
+                  ? plan_halo_update(source, communicator.rank(), halo)
+                  : plan_exchange(source, Decomposition::decode(description.target),
+                                  communicator.rank(), halo);
+  return description.adjoint ? reversed(std::move(plan)) : plan;
+}
+
+struct Prepared {
+  BoxExchange exchange;
+  bool in_place;
+  std::vector<std::size_t> source_bytes;
+  std::vector<std::size_t> target_bytes;
+  std::vector<const std::byte*> sources;  // room for one call's addresses
+  std::vector<std::byte*> targets;
+};
+
+Prepared prepare(const Call& call) {
+  const Description description(call.attributes);
+  const Plan plan = plan_of(description, call.communicator);
+  std::vector<Field> fields;
+  std::vector<std::size_t> source_bytes;
+  std::vector<std::size_t> target_bytes;
+  for (std::size_t index = 0; index < call.result_count(); ++index) {
+    const Field& field = fields.emplace_back(
+        Field{call.result(index).dtype, description.batches[index], description.components[index]});
+    source_bytes.push_back(field.batch * product(plan.source_shape) * field.cell_bytes());
+    target_bytes.push_back(field.batch * product(plan.target_shape) * field.cell_bytes());
+  }
+  return {BoxExchange(plan, fields, description.adjoint ? Delivery::kAdd : Delivery::kCopy),
+          plan.in_place,
+          std::move(source_bytes),
+          std::move(target_bytes),
+          std::vector<const std::byte*>(fields.size()),
+          std::vector<std::byte*>(fields.size())};
+}
+
+// Operands and results: one of each for every field.
+void run_box_exchange(const Call& call) {
+  Turn turn(call.communicator, call.signature);
+  auto& prepared = cached_plan<Prepared>(call, prepare);
+  for (std::size_t index = 0; index < call.result_count(); ++index) {
+    const Array input = call.operand(index);
+    const Array output = call.result(index);
+    if (input.bytes != prepared.source_bytes[index] ||
+        output.bytes != prepared.target_bytes[index]) {
+      fail("this program was compiled for a rank whose block has another shape");
+    }
+    if (output.data != input.data) {
+      prepare_for_writing(output);
+      if (prepared.in_place) std::copy_n(input.data, input.bytes, output.data);
+    }
+    prepared.sources[index] = input.data;
+    prepared.targets[index] = output.data;
+  }
+  prepared.exchange.run(turn, prepared.sources, prepared.targets);
+}
+
+const Handler<run_box_exchange> kHandler("jaxmpi_box_exchange");
+
+}  // namespace
+}  // namespace jaxmpi::bindings
