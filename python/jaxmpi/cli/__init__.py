@@ -2,13 +2,13 @@
 
 import argparse
 
-from jaxmpi.cli import run
+from jaxmpi.cli import bench, run
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="jaxmpi", description="MPI for JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (run,):
+    for command in (run, bench):
         command.add_parser(commands)
     arguments = parser.parse_args()
     arguments.command(arguments)

@@ -38,7 +38,7 @@ FAMILIES = (
 @dataclass(frozen=True)
 class Library:
     path: Path
-    banner: str  # the first line of MPI_Get_library_version
+    banner: str
 
     @property
     def prefix(self) -> Path:
@@ -49,6 +49,13 @@ class Library:
 
 class _SymbolInfo(ctypes.Structure):
     _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
+
+
+def banner() -> str:
+    """The library's name and release, such as `Open MPI v4.1.4`."""
+    from mpi4py import MPI
+
+    return " ".join(re.split("[,\n\0]", MPI.Get_library_version())[0].split())
 
 
 def loaded_library() -> Library:
@@ -65,8 +72,7 @@ def loaded_library() -> Library:
         ) from error
     info = _SymbolInfo()
     ctypes.CDLL(None).dladdr(ctypes.CDLL(MPI.__file__).PMPI_Init, ctypes.byref(info))
-    banner = MPI.Get_library_version().strip("\0").splitlines()[0]
-    return Library(Path(os.fsdecode(info.file)).resolve(), " ".join(banner.split()))
+    return Library(Path(os.fsdecode(info.file)).resolve(), banner())
 
 
 def _version_text(launcher: str) -> str:

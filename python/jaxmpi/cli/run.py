@@ -59,5 +59,7 @@ def launch(ranks: int, program: Sequence[str]) -> NoReturn:
         launcher = find_launcher(loaded_library())
     except LauncherError as error:
         sys.exit(f"jaxmpi: {error}")
+    # Ranks write to the launcher, so they cannot see where their output ends up. rich reads this.
+    os.environ.setdefault("TTY_COMPATIBLE", str(int(sys.stdout.isatty() and sys.stderr.isatty())))
     first_step = [sys.executable, "-I", "-S", rank.__file__, command_line]
     os.execv(launcher[0], [*launcher, "-n", str(ranks), *first_step])

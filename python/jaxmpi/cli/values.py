@@ -42,3 +42,8 @@ def format_size(size: float) -> str:
             break
         size /= 1024
     return f"{size:.4g} {unit}"
+
+
+def format_seconds(seconds: float) -> str:
+    scale, unit = (1e6, "us") if seconds < 9.995e-4 else (1e3, "ms") if seconds < 1 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"

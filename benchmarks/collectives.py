@@ -1,0 +1,159 @@
+#!/usr/bin/env python3
+"""Times jaxmpi's collectives beside mpi4jax, mpi4py and JAX's psum over gloo. Starts its own ranks.
+
+A ratio is the peer's time over ours. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from report import Row, Target, make_table, targets_table, times_table
+
+PEERS = ("mpi4jax", "mpi4py", "gloo")
+Cases = list[dict[str, Any]]  # as collectives_ranks.py prints them
+
+
+def rows(cases: Cases) -> list[Row]:
+    return [Row(case["case"], case["seconds"]) for case in cases]
+
+
+def speedups(cases: Cases) -> dict[str, float]:
+    return {row.case: ratio for row in rows(cases) if (ratio := row.speedup("mpi4jax"))}
+
+
+def everywhere(label: str, bound: float, cases: Cases) -> Iterator[Target]:
+    if ratios := speedups(cases):
+        worst = min(ratios, key=ratios.__getitem__)
+        yield Target(f"{label}{'worst, ' * (len(ratios) > 1)}{worst}", ratios[worst], bound)
+
+
+def other_targets(cases: Cases) -> Iterator[Target]:
+    for name, group in groupby(cases, lambda case: case["operation"]):
+        group = list(group)
+        # sendrecv is MPI's own, and a barrier has no sizes: they need only be no slower.
+        if name not in ("sendrecv", "barrier") and (ratios := speedups(group)):
+            yield Target(f"{name}, geometric mean", geometric_mean(ratios.values()), 2)
+        yield from everywhere("", 1, group)
+
+
+def call_targets(cases: Cases) -> Iterator[Target]:
+    seconds = cases[0]["seconds"]
+    if "mpi4jax" in seconds:
+        for name, bound in (("jm.jit", 20), ("jax.jit", 1)):
+            yield Target(f"one call under {name}", seconds["mpi4jax"] / seconds[name], bound)
+    eager = seconds["eager"] / seconds["empty"]
+    yield Target("an eager call over an empty jitted call", eager, 3, at_most=True)
+
+
+def memory_targets(cases: Cases) -> Iterator[Target]:
+    worst = max(cases, key=lambda case: case["extra"])
+    claim = f"extra memory: worst, {worst['case']}"
+    yield Target(claim, worst["extra"] / 2**20, 16, at_most=True, unit=" MiB")
+
+
+def memory_table(title: str, cases: Cases) -> Table:
+    table = make_table(title, "case of one collective call", "MiB beyond input and result")
+    for case in cases:
+        table.add_row(case["case"], f"{case['extra'] / 2**20:.1f}")
+    return table
+
+
+@dataclass(frozen=True)
+class Section:
+    """Measured by the function of the same name in collectives_ranks.py, in a job of its own."""
+
+    title: str
+    targets: Callable[[Cases], Iterator[Target]] = lambda _: iter(())
+    table: Callable[[str, Cases], Table] = lambda title, cases: times_table(title, rows(cases))
+    ranks_per_core: int = 1
+
+
+def at_least(bound: float, label: str = "") -> Callable[[Cases], Iterator[Target]]:
+    return lambda cases: everywhere(label, bound, cases)
+
+
+SECTIONS = {
+    "allreduce": Section("float32 allreduce in a compiled loop", at_least(2)),
+    "others": Section("Other operations in a compiled loop", other_targets),
+    "calls": Section("One allreduce per call", call_targets),
+    "pytree": Section("A pytree, against leaf by leaf", at_least(5, "pytree: ")),
+    "bfloat16": Section("bfloat16, against through float32", at_least(4, "bfloat16: ")),
+    "transforms": Section("allreduce under grad and vmap"),
+    "memory": Section("Extra memory of a rank", memory_targets, memory_table),
+    "oversubscribed": Section(
+        "Two ranks a core", at_least(1, "oversubscribed: "), ranks_per_core=2
+    ),
+}
+
+
+def measure(name: str, options: argparse.Namespace) -> Cases:
+    crowding = SECTIONS[name].ranks_per_core
+    cpus = sorted(os.sched_getaffinity(0))[: options.ranks if crowding > 1 else None]
+    launcher = [sys.executable, "-m", "jaxmpi", "run", "-n", str(options.ranks * crowding)]
+    job = subprocess.run(
+        [
+            *launcher,
+            Path(__file__).with_name("collectives_ranks.py"),
+            name,
+            json.dumps(vars(options)),
+        ],
+        env={"JAX_PLATFORMS": "cpu", "MPI4JAX_NO_WARN_JAX_VERSION": "1"} | dict(os.environ),
+        preexec_fn=lambda: os.sched_setaffinity(0, cpus),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    if job.returncode:
+        sys.exit(f"{job.stdout}section {name!r} failed")
+    return [json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")]
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    add("--operations", nargs="+", help="which to measure in the sections `others` and `memory`")
+    add("--sizes", nargs="+", help="such as 8 64K 16MiB, in place of each section's own")
+    add("--peers", nargs="*", choices=PEERS, default=PEERS)
+    add("--samples", type=int, default=5, help="per contender and case (default: 5)")
+    add("-n", "--ranks", type=int, default=2, help="the targets are for 2, the default")
+    add("--json", action="store_true", help="print JSON; the tables go to standard error")
+    options = parser.parse_args()
+    if options.samples < 1:
+        parser.error(f"--samples must be at least 1, got {options.samples}")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
+    console = Console(stderr=options.json, width=110)
+    results, targets = {}, []
+    for name in options.sections:
+        if cases := measure(name, options):
+            section, results[name] = SECTIONS[name], cases
+            console.print(section.table(section.title, cases))
+            targets += section.targets(cases)
+            job = f"{options.ranks} ranks, {cases[0]['mpi']}"
+    if not results:
+        sys.exit(f"these sections have none of the operations {options.operations}")
+    console.print(targets_table(targets), job, highlight=False)
+    if options.json:
+        verdicts = [asdict(target) | {"met": target.met} for target in targets]
+        print(json.dumps({"sections": results, "targets": verdicts}, indent=2))
+    sys.exit(not all(target.met for target in targets))
+
+
+if __name__ == "__main__":
+    main()

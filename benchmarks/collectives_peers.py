@@ -1,0 +1,74 @@
+"""Each collective as the peers write it, on float32 with rank 0 as the root."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import mpi4jax
+import numpy as np
+from mpi4py import MPI
+
+from jaxmpi.cli.bench.collectives import LEFT, RANK, RIGHT
+
+COMM = MPI.COMM_WORLD.Dup()
+
+
+def allreduce(x: jax.Array) -> jax.Array:
+    return mpi4jax.allreduce(x, MPI.SUM, comm=COMM)
+
+
+@jax.custom_vjp
+def differentiable_allreduce(x: jax.Array) -> jax.Array:
+    """With the exact adjoint. mpi4jax's own rule does not communicate, and means something else."""
+    return allreduce(x)
+
+
+differentiable_allreduce.defvjp(lambda x: (allreduce(x), None), lambda _, g: (allreduce(g),))
+
+
+def barrier() -> None:
+    mpi4jax.barrier(comm=COMM)
+
+
+def _ring(x: jax.Array) -> jax.Array:
+    return mpi4jax.sendrecv(x, x, source=LEFT, dest=RIGHT, comm=COMM)
+
+
+def _numpy_ring(x: np.ndarray, y: np.ndarray) -> None:
+    COMM.Sendrecv(x, RIGHT, recvbuf=y, source=LEFT)
+
+
+# Where mpi4jax lacks an operation, every sensible way to write it is timed and the fastest counts.
+MPI4JAX: dict[str, list[Callable[[Any], Any]]] = {
+    "allreduce": [allreduce],
+    "reduce": [lambda x: mpi4jax.reduce(x, MPI.SUM, 0, comm=COMM)],
+    "reduce_scatter": [
+        lambda x: mpi4jax.alltoall(x, comm=COMM).sum(0),
+        lambda x: allreduce(x)[RANK],
+    ],
+    "scan": [lambda x: mpi4jax.scan(x, MPI.SUM, comm=COMM)],
+    "bcast": [lambda x: mpi4jax.bcast(x, 0, comm=COMM)],
+    "allgather": [lambda x: mpi4jax.allgather(x, comm=COMM)],
+    "gather": [lambda x: mpi4jax.gather(x, 0, comm=COMM)[: 0 if RANK else None]],
+    "scatter": [lambda x: mpi4jax.scatter(x, 0, comm=COMM)],
+    "alltoall": [lambda x: mpi4jax.alltoall(x, comm=COMM)],
+    "shift": [_ring],
+    "permute": [_ring],
+    "sendrecv": [_ring],
+}
+
+# From `x` into `y`, which is allocated once.
+MPI4PY: dict[str, Callable[[Any, Any], None]] = {
+    "allreduce": COMM.Allreduce,
+    "reduce": COMM.Reduce,
+    "reduce_scatter": COMM.Reduce_scatter_block,
+    "scan": COMM.Scan,
+    "bcast": lambda x, y: COMM.Bcast(y if RANK else x),
+    "allgather": COMM.Allgather,
+    "gather": COMM.Gather,
+    "scatter": COMM.Scatter,
+    "alltoall": COMM.Alltoall,
+    "shift": _numpy_ring,
+    "permute": _numpy_ring,
+    "sendrecv": _numpy_ring,
+}

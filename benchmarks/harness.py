@@ -1,0 +1,87 @@
+"""What benchmarks share on the ranks: compiled loops, interleaved timing, JAX's own collectives."""
+
+import socket
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax._src import distributed, xla_bridge
+from jax._src.lib import _jax
+from mpi4py import MPI
+
+from jaxmpi.cli.bench.timing import median_seconds
+
+_LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Contender:
+    run: Callable[[], object]  # returns the arrays to wait for
+    iterations: int = 1  # how often `run` does the thing that is timed
+
+
+def race(contenders: Mapping[str, Contender], samples: int) -> dict[str, float]:
+    """Seconds per iteration: interleaved, the slowest rank's, the median after one warm-up."""
+    seconds = median_seconds({name: each.run for name, each in contenders.items()}, samples)
+    return {name: seconds[name] / each.iterations for name, each in contenders.items()}
+
+
+def compiled_loop(
+    step: Callable[[Any], Any],
+    x: Any,
+    iterations: int,
+    *,
+    jit: Callable[..., Any] = jax.jit,
+    feed_back: bool = True,
+) -> Contender:
+    """`step` in a `fori_loop`: on its own last result or, without `feed_back`, always on `x`.
+
+    The carry is donated from run to run, so that no run starts by copying it.
+    """
+
+    @partial(jit, donate_argnums=0)
+    def loop(carry: Any, fixed: Any) -> Any:
+        return jax.lax.fori_loop(0, iterations, lambda _, y: step(y if feed_back else fixed), carry)
+
+    if feed_back:
+        carry, fixed = jax.tree.map(jnp.copy, x), None
+    else:
+        carry, fixed = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, x)), x
+
+    def run() -> Any:
+        nonlocal carry
+        carry = loop(carry, fixed)
+        return carry
+
+    return Contender(run, iterations)
+
+
+def python_loop(call: Callable[[], object], iterations: int) -> Contender:
+    """`call`, again and again. It must wait for its own result."""
+
+    def run() -> None:
+        for _ in range(iterations):
+            call()
+
+    return Contender(run, iterations)
+
+
+def start_gloo() -> None:
+    """Makes the ranks one JAX job, over loopback. Call it before anything uses a device."""
+    comm = MPI.COMM_WORLD
+    with socket.create_server((_LOOPBACK, 0)) as probe:
+        address = f"{_LOOPBACK}:{comm.bcast(probe.getsockname()[1])}"
+    jax.distributed.initialize(
+        address,
+        comm.size,
+        comm.rank,
+        coordinator_bind_address=address,
+        cluster_detection_method="deactivate",
+    )
+    # JAX has no public way to choose gloo's interface, and would listen on the host's address.
+    gloo = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname=_LOOPBACK)
+    client = partial(xla_bridge.make_cpu_client, gloo)
+    xla_bridge.register_backend_factory("cpu", client, fail_quietly=False)
