@@ -1,0 +1,43 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Sourced after environment.sh. The test suites, for the environment of $python.
+
+all_suites=(cpp jobs ranks-1 ranks-2 ranks-3 ranks-4 two-nodes)
+suite_seconds=1200
+pytest=(-m pytest --quiet -p no:cacheprovider)
+
+# on_ranks N PYTEST-ARGUMENT...
+on_ranks() { limited "$suite_seconds" "$python" -m jaxmpi run -n "$1" "${pytest[@]}" "${@:2}"; }
+
+run_suite() {
+  case $1 in
+    cpp) limited "$suite_seconds" "$local_dir/build/jaxmpi_tests" --gtest_brief=1 ;;
+    jobs) limited "$suite_seconds" "$python" "${pytest[@]}" tests/jobs ;;
+    ranks-*) on_ranks "${1#ranks-}" tests/ranks ;;
+    two-nodes) JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks ;;
+  esac
+}
+
+# run_suites SUITE...: runs them all, whatever fails, and ends with a line for each.
+run_suites() (
+  cd "$root" || exit
+  results=$(mktemp -d)
+  trap 'rm -rf "$results"' EXIT
+
+  record() {
+    local start=$SECONDS verdict=passed
+    say "$1"
+    run_suite "$1" || verdict=FAILED
+    printf '%-10s %s in %d s\n' "$1" "$verdict" $((SECONDS - start)) >>"$results/summary"
+  }
+
+  # One rank leaves a core free, and so do the C++ tests and much of what the jobs do.
+  if [[ " $* " == *" ranks-1 "* ]]; then record ranks-1 &>"$results/ranks-1" & fi
+  for suite; do [[ $suite != cpp && $suite != jobs ]] || record "$suite"; done
+  wait
+  [[ ! -f $results/ranks-1 ]] || cat "$results/ranks-1"
+  for suite; do [[ $suite =~ ^(cpp|jobs|ranks-1)$ ]] || record "$suite"; done
+
+  say Summary
+  cat "$results/summary"
+  [[ $(grep -c ' passed in ' "$results/summary") == "$#" ]]
+)
