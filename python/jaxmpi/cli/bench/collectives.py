@@ -1,7 +1,9 @@
 """The collectives and `sendrecv` as workloads. Sizes and bus factors are those of nccl-tests."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import jax
@@ -65,6 +67,13 @@ COLLECTIVES = {
 }
 
 
+@cache
+def _patterns(shape: tuple[int, ...]) -> np.ndarray:
+    """Small whole numbers, whose sums are exact. Rows share memory: there may be RANKS**2."""
+    numbers = np.random.default_rng(0).integers(0, 4, math.prod(shape[:-1]) + _PERIOD - 1, np.int8)
+    return np.lib.stride_tricks.sliding_window_view(numbers, _PERIOD).reshape(shape)
+
+
 def _repeated(pattern: np.ndarray, count: int) -> np.ndarray:
     padding = [(0, 0)] * (pattern.ndim - 1) + [(0, max(count - _PERIOD, 0))]
     return np.pad(pattern[..., :count], padding, mode="wrap")
@@ -92,15 +101,12 @@ def workload(name: str, size: int, dtype: np.dtype) -> Workload:
     collective = COLLECTIVES[name]
     step = collective.blocks() * dtype.itemsize
     count = max(size // step, 1)
-    # Small whole numbers, whose sums are exact before the one rounding to `dtype`.
-    shape = (RANKS, *collective.shape(_PERIOD))
-    everyone = np.random.default_rng(0).integers(0, 4, shape, np.int8)
-    expected = collective.expected(everyone).astype(dtype)
+    everyone = _patterns((RANKS, *collective.shape(_PERIOD)))
 
     def make_input() -> jax.Array:
         return jnp.asarray(_repeated(everyone[RANK].astype(dtype), count))
 
     def is_right(result: jax.Array) -> bool:
-        return _matches(np.asarray(result), expected, count)
+        return _matches(np.asarray(result), collective.expected(everyone).astype(dtype), count)
 
     return Workload(count * step, make_input, collective.call, is_right, collective.bus_factor)
