@@ -1,5 +1,6 @@
 // The extension module: set-up calls only. Data moves through the XLA handlers.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -19,7 +20,7 @@ namespace jaxmpi::bindings {
 namespace {
 
 void define_names(nb::module_& module) {
-  nb::enum_<Collective>(module, "Collective")
+  nb::enum_<Collective>(module, "Collective", nb::is_arithmetic())
       .value("allreduce", Collective::kAllreduce)
       .value("reduce", Collective::kReduce)
       .value("reduce_scatter", Collective::kReduceScatter)
@@ -54,10 +55,12 @@ void bind_mpi(const std::string& module_path, bool pointer_handles, std::intptr_
   mpi::bind(abi);
 }
 
-void open_communicator(std::int64_t name, int rank, std::vector<int> node_of, std::intptr_t everyone,
-                       std::intptr_t leaders, const std::vector<std::uintptr_t>& segments,
-                       std::size_t chunk_bytes, bool crowded) {
-  CommunicatorParts parts{rank, std::move(node_of), {everyone}, {leaders}, {}, chunk_bytes, crowded};
+void open_communicator(std::int64_t name, int rank, std::vector<int> node_of,
+                       std::intptr_t everyone, std::intptr_t leaders,
+                       const std::vector<std::uintptr_t>& segments, std::size_t chunk_bytes,
+                       bool crowded, int first_tag) {
+  CommunicatorParts parts{rank, std::move(node_of), {everyone}, {leaders},
+                          {},   chunk_bytes,        crowded,    first_tag};
   for (const std::uintptr_t address : segments) {
     parts.segments.push_back(reinterpret_cast<std::byte*>(address));
   }
@@ -76,14 +79,17 @@ void define_functions(nb::module_& module) {
              "any_source"_a, "sum"_a, "datatypes"_a);
   module.def("segment_bytes", &Communicator::segment_bytes, "node_size"_a, "chunk_bytes"_a);
   module.def("open_communicator", &open_communicator, "name"_a, "rank"_a, "node_of"_a, "everyone"_a,
-             "leaders"_a, "segments"_a, "chunk_bytes"_a, "crowded"_a);
+             "leaders"_a = 0, "segments"_a = std::vector<std::uintptr_t>(), "chunk_bytes"_a = 0,
+             "crowded"_a = false, "first_tag"_a = 0);
+  module.def("open_on_first_use", &open_on_first_use, "name"_a, "open"_a);
   module.def("close_communicator", &close_communicator, "name"_a);
   module.def("add_user_operator", [](std::int64_t name, std::uintptr_t address) {
     add_user_operator(name, reinterpret_cast<const void*>(address));
   });
   module.def("take_error", &take_error);
   module.def("set_node_local", [](bool on) { settings.node_local = on; });
-  module.def("set_mpi_message_bytes", [](std::size_t bytes) { settings.mpi_message_bytes = bytes; });
+  module.def("set_mpi_message_bytes",
+             [](std::size_t bytes) { settings.mpi_message_bytes = bytes; });
 }
 
 }  // namespace

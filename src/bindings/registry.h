@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -12,6 +13,8 @@
 namespace jaxmpi::bindings {
 
 void add_communicator(std::int64_t name, std::shared_ptr<Communicator> communicator);
+// `open` must add the communicator. It runs inside the first call that names it.
+void open_on_first_use(std::int64_t name, std::function<void()> open);
 void close_communicator(std::int64_t name);
 Communicator& find_communicator(std::int64_t name);
 

@@ -50,7 +50,8 @@ class Relay final : public Packer {
 // Each of `target` and `source` is one rank or none.
 void pass_along(Turn& turn, const Payload& payload, Ranks target, Ranks source) {
   if (Node node(turn); node.is_everyone()) {
-    return node.move(payload, {.targets = target, .sources = source, .zero_output = source.size() == 0});
+    return node.move(payload,
+                     {.targets = target, .sources = source, .zero_output = source.size() == 0});
   }
   if (source.contains(turn.rank())) return payload.keep(0, 0, payload.whole());
   Buffer copy;
@@ -91,7 +92,8 @@ void bcast(Turn& turn, const Payload& payload, int root) {
 void allgather(Turn& turn, const Payload& payload) {
   Node node(turn);
   if (node.is_everyone()) {
-    return node.move(payload, {.targets = node.all(), .sources = node.all(), .block_per_source = true});
+    return node.move(payload,
+                     {.targets = node.all(), .sources = node.all(), .block_per_source = true});
   }
 
   const Topology& topology = node.topology();
@@ -113,7 +115,10 @@ void allgather(Turn& turn, const Payload& payload) {
 
 void alltoall(Turn& turn, const Payload& payload) {
   if (Node node(turn); node.is_everyone()) {
-    return node.move(payload, {.targets = node.all(), .sources = node.all(), .block_per_target = true, .block_per_source = true});
+    return node.move(payload, {.targets = node.all(),
+                               .sources = node.all(),
+                               .block_per_target = true,
+                               .block_per_source = true});
   }
   move_through_mpi(turn, payload, every_block(turn), every_block(turn), mpi::library().ialltoall);
 }

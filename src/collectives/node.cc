@@ -62,7 +62,8 @@ void Node::release(Ranks sources) {
   }
 }
 
-// Calls `sent(range)` once a range has left, while it is still in cache, and `use(range)` to take it.
+// Calls `sent(range)` once a range has left, while it is still in cache, and `use(range)` to take
+// it.
 template <class Sent, class Use>
 void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent, Use use) {
   if (size_ == 1) {
@@ -127,7 +128,9 @@ void Node::reduce(const Payload& payload, Fold how, Ranks receivers) {
   const bool small = payload.bytes() <= kSmallestPart && size_ <= kMostRanksReadByAll;
   if (size_ > 2 && !small) return reduce_in_parts(payload, how, receivers);
   const bool receives = receivers.contains(rank_);
-  fold(payload, {.targets = receivers, .sources = receives ? all() : Ranks{}, .zero_output = !receives}, how);
+  fold(payload,
+       {.targets = receivers, .sources = receives ? all() : Ranks{}, .zero_output = !receives},
+       how);
 }
 
 // Each round is cut into parts. A rank folds the part that it owns and hands the result round.

@@ -79,7 +79,8 @@ void in_pieces(Turn& turn, const Payload& payload, const Blocks& blocks, Dtype d
 
 template <class Float>
 void divide(const Leaf& piece, int divisor) {
-  for (Float& value : std::span(reinterpret_cast<Float*>(piece.output), piece.bytes / sizeof(Float))) {
+  for (Float& value :
+       std::span(reinterpret_cast<Float*>(piece.output), piece.bytes / sizeof(Float))) {
     value /= static_cast<Float>(divisor);
   }
 }

@@ -15,7 +15,8 @@ const Library* bound_library = nullptr;  // never freed: XLA's threads may outli
 }  // namespace
 
 void* find_symbol(const Abi& abi, const char* name) {
-  // The dynamic linker's own order, so that a preloaded profiler sees our calls as it sees mpi4py's.
+  // The dynamic linker's own order, so that a preloaded profiler sees our calls as it sees
+  // mpi4py's.
   if (void* address = dlsym(RTLD_DEFAULT, name)) return address;
   void* module = dlopen(abi.module_path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   void* address = module == nullptr ? nullptr : dlsym(module, name);

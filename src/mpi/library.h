@@ -65,7 +65,8 @@ class Function {
   void* address_;
 };
 
-// Each function has MPI's parameters. A handle that MPI writes is a `void*` to room for either width.
+// Each function has MPI's parameters. A handle that MPI writes is a `void*` to room for either
+// width.
 struct Library {
   using In = const void*;
   using Out = void*;

@@ -38,6 +38,7 @@ Communicator::Communicator(const CommunicatorParts& parts)
       everyone_(parts.everyone),
       leaders_(parts.leaders),
       crowded_(parts.crowded),
+      first_tag_(parts.first_tag),
       lane_(open_lane(parts, topology_.node_rank(), 0)),
       mailbox_(std::make_unique<Mailbox>(*this, open_lane(parts, topology_.node_rank(), 1))) {}
 
@@ -56,7 +57,8 @@ void Communicator::make_progress() const {
   if (everyone_.value == 0) return;  // threads that share memory need no MPI
   int found = 0;
   mpi::Status status;
-  mpi::library().iprobe(mpi::library().abi.any_source, kUnusedTag, everyone_, &found, &status);
+  mpi::library().iprobe(mpi::library().abi.any_source, mpi_tag(kUnusedTag), everyone_, &found,
+                        &status);
 }
 
 void Communicator::close() {

@@ -28,11 +28,11 @@ struct CommunicatorParts {
   std::vector<std::byte*> segments;  // of the shared window, zeroed, one for each rank of the node
   std::size_t chunk_bytes = 0;
   bool crowded = false;  // the node has more ranks than cores
+  int first_tag = 0;     // of the 32768 that we use on `everyone`
 };
 
 class Communicator {
  public:
-  // MPI tags on `everyone`.
   enum Tag : std::uint8_t { kUnusedTag, kExchangeTag, kLetterTag, kFirstParcelTag };
 
   static std::size_t segment_bytes(int node_size, std::size_t chunk_bytes);
@@ -45,6 +45,7 @@ class Communicator {
   bool crowded() const { return crowded_; }
   mpi::Handle everyone() const { return everyone_; }
   mpi::Handle leaders() const { return leaders_; }
+  int mpi_tag(int tag) const { return first_tag_ + tag; }
   const Topology& topology() const { return topology_; }
 
   // The topology in which every rank is a node of its own.
@@ -74,6 +75,7 @@ class Communicator {
   mpi::Handle everyone_;
   mpi::Handle leaders_;
   bool crowded_;
+  int first_tag_;
   std::optional<Lane> lane_;  // for collectives; the mailbox has its own, as messages may linger
   std::unique_ptr<Mailbox> mailbox_;
   std::array<Buffer, 2> staging_;

@@ -70,7 +70,8 @@ class Lane {
     const Slot& slot = from.inbox[from.taken % kSlotCount];
     if (slot.position.load(std::memory_order_acquire) != from.taken + 1) return {};
     from.known_taken = std::max(from.known_taken, slot.taken);
-    const std::byte* data = slot.size <= kInlineBytes ? slot.data.data() : from.chunks + slot.offset;
+    const std::byte* data =
+        slot.size <= kInlineBytes ? slot.data.data() : from.chunks + slot.offset;
     return {slot.label, {data, slot.size}};
   }
 

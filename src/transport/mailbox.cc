@@ -129,7 +129,8 @@ class Mailbox::Sender {
   void start_through_mpi(bool in_place) {
     Communicator& communicator = mailbox_.communicator_;
     const auto send = [&](const std::byte* data, std::size_t bytes, int tag) {
-      parcel_.start(mpi::library().isend, data, bytes, peer_, tag, communicator.everyone());
+      parcel_.start(mpi::library().isend, data, bytes, peer_, communicator.mpi_tag(tag),
+                    communicator.everyone());
     };
     const MpiHeader header{envelope_, contents_, communicator.rank()};
     std::byte* letter = communicator.staging(0).reserve(sizeof header + kMpiLetterBytes);
@@ -161,7 +162,8 @@ class Mailbox::Sender {
 
 class Mailbox::Receiver {
  public:
-  Receiver(Mailbox& mailbox, const Payload& payload, bool derivative, Address from, Sender* overlaps)
+  Receiver(Mailbox& mailbox, const Payload& payload, bool derivative, Address from,
+           Sender* overlaps)
       : mailbox_(mailbox),
         communicator_(mailbox.communicator_),
         payload_(payload),
@@ -208,7 +210,8 @@ class Mailbox::Receiver {
       return text.str();
     };
     fail("the message from rank ", from_.peer, " differs from `like` in size or dtype: it holds ",
-         describe(found_, found_bytes_), ", and `like` has ", describe(expected_, payload_.bytes()));
+         describe(found_, found_bytes_), ", and `like` has ",
+         describe(expected_, payload_.bytes()));
   }
 
  private:
@@ -243,7 +246,8 @@ class Mailbox::Receiver {
 
   bool search(const Turn::Wait& waiting) {
     for (letter_ = mailbox_.shelf_.begin(); letter_ != mailbox_.shelf_.end(); ++letter_) {
-      if (accept(letter_->source, letter_->envelope, letter_->contents, State::kOnShelf)) return true;
+      if (accept(letter_->source, letter_->envelope, letter_->contents, State::kOnShelf))
+        return true;
     }
     if (from_.peer == communicator_.rank() || communicator_.size() == 1) {
       fail("rank ", communicator_.rank(), " is receiving from itself, and has sent itself nothing ",
@@ -304,8 +308,8 @@ class Mailbox::Receiver {
     const bool direct = letter.has_parcel && fits() && payload_.leaves().size() == 1;
     if (letter.has_parcel && state_ == State::kOnShelf) {
       std::byte* to = direct ? payload_.leaves()[0].output : letter.data.reserve(found_bytes_);
-      parcel_.start(mpi::library().irecv, to, found_bytes_, from_.peer, parcel_tag(letter.envelope),
-                    communicator_.everyone());
+      parcel_.start(mpi::library().irecv, to, found_bytes_, from_.peer,
+                    communicator_.mpi_tag(parcel_tag(letter.envelope)), communicator_.everyone());
       state_ = State::kInMpi;
       return true;
     }
@@ -358,7 +362,8 @@ Address Mailbox::send_and_receive(Turn& turn, bool derivative, const Payload& ou
 
 Mailbox::Contents Mailbox::contents_of(const Payload& payload, bool derivative) {
   std::uint64_t hash = 0;
-  for (const Leaf& leaf : payload.leaves()) hash = mix(hash, leaf.bytes * 32 + index_of(leaf.dtype));
+  for (const Leaf& leaf : payload.leaves())
+    hash = mix(hash, leaf.bytes * 32 + index_of(leaf.dtype));
   const Dtype first = payload.leaves().empty() ? Dtype::kUint8 : payload.leaves()[0].dtype;
   return {static_cast<std::uint32_t>(hash), static_cast<std::uint16_t>(payload.leaves().size()),
           first, derivative};
@@ -381,7 +386,8 @@ bool Mailbox::shelve_from_lane(int source) {
   std::span<const std::byte> data = message.data;
   Letter*& letter = filling_[index];
   if (letter == nullptr) {
-    letter = &shelve(source, read_as<Envelope>(data.data()), std::bit_cast<Contents>(message.label));
+    letter =
+        &shelve(source, read_as<Envelope>(data.data()), std::bit_cast<Contents>(message.label));
     letter->data.reserve(letter->envelope.bytes);
     data = data.subspan(sizeof(Envelope));
   }
@@ -398,7 +404,8 @@ bool Mailbox::shelve_from_mpi() {
   if (!awaiting_mpi_letter_) {
     const mpi::Library& mpi = mpi::library();
     mpi.irecv(mpi_letter_.reserve(kCapacity), kCapacity, mpi.byte(), mpi.abi.any_source,
-              Communicator::kLetterTag, communicator_.everyone(), next_mpi_letter_.start());
+              communicator_.mpi_tag(Communicator::kLetterTag), communicator_.everyone(),
+              next_mpi_letter_.start());
   }
   awaiting_mpi_letter_ = !next_mpi_letter_.done();
   if (awaiting_mpi_letter_) return false;

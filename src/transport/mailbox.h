@@ -32,7 +32,8 @@ class Mailbox {
   Mailbox(Communicator& communicator, std::optional<Lane> lane);
 
   // Sends the inputs of `outgoing` while it receives into the outputs of `incoming`, and says where
-  // that came from. Derivatives match only derivatives. The payloads may share memory, leaf for leaf.
+  // that came from. Derivatives match only derivatives. The payloads may share memory, leaf for
+  // leaf.
   Address send_and_receive(Turn& turn, bool derivative, const Payload& outgoing, Address to,
                            const Payload& incoming, Address from);
 

@@ -69,7 +69,9 @@ class Turn {
 
     void restart() { polls_ = 0; }
     bool spinning() const { return polls_ <= turn_.spins_; }
-    bool longer_than(std::chrono::microseconds time) const { return !spinning() && elapsed_ > time; }
+    bool longer_than(std::chrono::microseconds time) const {
+      return !spinning() && elapsed_ > time;
+    }
 
    private:
     static void relax() {

@@ -1,0 +1,48 @@
+"""The public names. Importing this module starts MPI."""
+
+from jaxmpi import _ending
+from jaxmpi._collectives import (
+    allgather,
+    alltoall,
+    barrier,
+    bcast,
+    gather,
+    permute,
+    scatter,
+    shift,
+)
+from jaxmpi._communicator import Communicator, world
+from jaxmpi._messages import ANY_SOURCE, ANY_TAG, recv, send, sendrecv
+from jaxmpi._options import options
+from jaxmpi._reductions import allreduce, reduce, reduce_scatter, scan, shared, total
+from jaxmpi._sealing import jit
+from jaxmpi._waiting import flush
+
+__all__ = [
+    "ANY_SOURCE",
+    "ANY_TAG",
+    "Communicator",
+    "allgather",
+    "allreduce",
+    "alltoall",
+    "barrier",
+    "bcast",
+    "flush",
+    "gather",
+    "jit",
+    "options",
+    "permute",
+    "recv",
+    "reduce",
+    "reduce_scatter",
+    "scan",
+    "scatter",
+    "send",
+    "sendrecv",
+    "shared",
+    "shift",
+    "total",
+    "world",
+]
+
+_ending.install()

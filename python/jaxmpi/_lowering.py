@@ -1,0 +1,87 @@
+"""Turns a call into XLA's custom call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmpi import _core
+from jaxmpi._call import Call
+from jaxmpi._jax import COMMUNICATION, core, ir, mlir, sharding_impls
+from jaxmpi._operation import Type
+
+for _target, _handler in _core.handlers().items():
+    jax.ffi.register_ffi_target(_target, _handler, platform="cpu")
+
+
+def _check_devices(ctx: Any, what: str) -> None:
+    """A rank's call must run once: not once for each of its devices, nor on a gathered array."""
+    axes = ctx.module_context.axis_context
+    if isinstance(axes, sharding_impls.SPMDAxisContext):
+        mesh = axes.mesh
+        whole = all(axis in axes.manual_axes or size == 1 for axis, size in mesh.shape.items())
+        if whole and mesh.size <= jax.process_count():
+            return
+    elif getattr(axes, "num_devices", 1) == 1:
+        return
+    raise ValueError(
+        f"{what} is part of a program that runs on several devices. A rank communicates the arrays "
+        "of one device: use jax.shard_map over all axes of a mesh with one device in each process"
+    )
+
+
+def _is_free_to_write(value: Any) -> bool:
+    """False where it is plain that XLA would have to copy the value first."""
+    while not isinstance(value.owner, ir.Block):
+        producer = value.owner.operation
+        if producer.name != "stablehlo.reshape":
+            return producer.name != "stablehlo.constant"
+        value = producer.operands[0]
+    function = value.owner.owner.operation
+    if function.name != "func.func" or function.attributes["sym_name"].value != "main":
+        return True
+    if "arg_attrs" not in function.attributes:
+        return False
+    attributes = function.attributes["arg_attrs"][ir.BlockArgument(value).arg_number]
+    return "tf.aliasing_output" in attributes or "jax.buffer_donor" in attributes
+
+
+def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
+    operation = call.operation
+    leaves, controls, _ = call.split(operands)
+    leaf_avals, control_avals, _ = call.split(ctx.avals_in)
+    if operation.target is None:
+        ctx.set_tokens_out(ctx.tokens_in)
+        return leaves
+    types = list(map(Type.of, leaf_avals))
+    signature, what = call.identify(types)
+    _check_devices(ctx, what)
+
+    aliases = {
+        index: index
+        for index, possible in enumerate(operation.in_place(types))
+        if possible
+        and (
+            operation.must_be_in_place()
+            or (call.disposable[index] and _is_free_to_write(leaves[index]))
+        )
+    }
+    workspace = [core.ShapedArray(*type_) for type_ in operation.workspace(types)]
+    attributes = [operation.communicator_name(), signature, *operation.attributes(types)]
+    rule = jax.ffi.ffi_lowering(
+        operation.target, has_side_effect=True, operand_output_aliases=aliases
+    )
+    *results, token = rule(
+        ctx.replace(
+            avals_in=[*leaf_avals, *control_avals, core.abstract_token],
+            avals_out=[*ctx.avals_out, *workspace, core.abstract_token],
+        ),
+        *leaves,
+        *controls,
+        ctx.tokens_in.get(COMMUNICATION),
+        call=np.array(attributes, np.int64),
+        what=what,
+    )
+    ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({COMMUNICATION: token})))
+    return results[: len(ctx.avals_out)]

@@ -1,0 +1,172 @@
+"""Point-to-point messages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmpi import _core
+from jaxmpi._anchor import anchors_for
+from jaxmpi._call import Origin
+from jaxmpi._communicator import Comm, Communicator, resolve
+from jaxmpi._eager import dispatch
+from jaxmpi._integers import LARGEST, control, known_integer, known_rank
+from jaxmpi._jax import core
+from jaxmpi._leaves import Leaves, hide_unread
+from jaxmpi._mpi import MPI
+from jaxmpi._operation import Arrays, Operation, Run, Type, Types
+from jaxmpi._primitive import bind
+
+ANY_SOURCE: int = _core.ANY_SOURCE
+ANY_TAG: int = _core.ANY_TAG
+
+_ENVELOPE = Type((2,), np.dtype(np.int32))
+
+
+@dataclass(frozen=True)
+class Message(Operation):
+    """Sends its leaves while it receives others.
+
+    Its control is {dest, tag, source, tag}. Its last result is the {source, tag} that it matched.
+    """
+
+    incoming: tuple[Type, ...]
+    derivative: bool = False
+
+    target = "jaxmpi_message"
+
+    def results(self, leaves: Types) -> Types:
+        return [*self.incoming, _ENVELOPE]
+
+    def attributes(self, leaves: Types) -> Sequence[int]:
+        return (self.derivative,)
+
+    def describe(self, leaves: Types) -> str:
+        return super().describe(leaves or self.incoming)
+
+    def communicator_name(self) -> int:
+        return self.comm.message_name
+
+    def in_place(self, leaves: Types) -> Sequence[bool]:
+        return [tuple(leaves) == self.incoming] * len(leaves)
+
+    def is_lopsided(self) -> bool:
+        return True
+
+    def tangents(self, run: Run, tangents: Arrays, controls: Arrays, results: Arrays) -> Arrays:
+        incoming = tuple(x for x in self.incoming if jnp.issubdtype(x.dtype, jnp.inexact))
+        # A side that holds only integers has no derivative, and its peer expects none.
+        nobody = np.array([_core.NOBODY, ANY_TAG], np.int32)
+        sides = controls[0][:2] if tangents else nobody, results[-1] if incoming else nobody
+        return run(Message(self.comm, incoming, True), tangents, jnp.concatenate(sides))[:-1]
+
+    def adjoint(self, run: Run, cotangents: Arrays, controls: Arrays, leaves: Types) -> Arrays:
+        (addresses,) = controls
+        if not isinstance(addresses, core.Tracer) and np.asarray(addresses)[2] == ANY_SOURCE:
+            raise ValueError("linear_transpose of a receive needs its source, not ANY_SOURCE")
+        backwards = Message(self.comm, tuple(leaves), True)
+        return run(backwards, cotangents, jnp.roll(addresses, 2))[:-1]
+
+    def batched(self, size: int) -> Operation:
+        incoming = tuple(Type((size, *shape), dtype) for shape, dtype in self.incoming)
+        return replace(self, incoming=incoming)
+
+    def unbatched_results(self) -> int:
+        return 1
+
+
+def _peer(argument: str, peer: Any, comm: Communicator) -> Any:
+    if peer is None:
+        return _core.NOBODY
+    if argument == "source" and type(peer) is int and peer == ANY_SOURCE:
+        return peer
+    hint = ", jm.ANY_SOURCE, or None" if argument == "source" else ", or None"
+    known = known_rank(argument, peer, comm, f"{hint} for nobody")
+    return peer if known is None else known
+
+
+def _tag(tag: Any, may_be_any: bool = False) -> Any:
+    known = known_integer("tag", tag)
+    if known is not None and not (0 <= known <= LARGEST or (may_be_any and known == ANY_TAG)):
+        raise ValueError(
+            f"tag is {tag}; it must be from 0 to {LARGEST}{', or jm.ANY_TAG' * may_be_any}"
+        )
+    return tag if known is None else known
+
+
+def _exchange(static: tuple[Communicator, str], x: Any, like: Any, addresses: Any) -> Any:
+    comm, name = static
+    outgoing, incoming = Leaves(x), Leaves(like, "like", readable=False)
+    operation = Message(comm, tuple(map(Type.of, incoming.arrays)))
+    anchors = anchors_for(incoming.arrays)
+    *results, envelope = bind(operation, Origin(name), outgoing.arrays, [addresses], anchors)
+    return incoming.rebuild(results), envelope
+
+
+def _fill(status: MPI.Status, like: Any, envelope: Any) -> None:
+    size = sum(array.size * array.dtype.itemsize for array in Leaves(like).arrays)
+
+    def fill(found: Any) -> None:
+        source, tag = np.asarray(found).tolist()
+        arrived = source != _core.NOBODY
+        status.source = source if arrived else MPI.PROC_NULL
+        status.tag = tag if arrived else MPI.ANY_TAG
+        status.Set_elements(MPI.BYTE, size * arrived)
+
+    if isinstance(envelope, core.Tracer):
+        jax.debug.callback(fill, envelope)
+    else:
+        fill(envelope)
+
+
+def _message(comm: Communicator, name: str, x: Any, like: Any, status: Any, *addresses: Any) -> Any:
+    if not (status is None or isinstance(status, MPI.Status)):
+        raise TypeError(f"status is {status!r}; it must be an MPI.Status or None")
+    y, envelope = dispatch(comm, _exchange, (comm, name), x, hide_unread(like), control(*addresses))
+    if status is not None:
+        _fill(status, y, envelope)
+    return y
+
+
+def send(x: Any, dest: Any, *, tag: Any = 0, comm: Comm = None) -> None:
+    """Sends `x` to rank `dest`, or to nobody if that is None. It may wait for the receive."""
+    comm = resolve(comm)
+    _message(
+        comm, "send", x, None, None, _peer("dest", dest, comm), _tag(tag), _core.NOBODY, ANY_TAG
+    )
+
+
+def recv(
+    like: Any,
+    source: Any = ANY_SOURCE,
+    *,
+    tag: Any = ANY_TAG,
+    status: MPI.Status | None = None,
+    comm: Comm = None,
+) -> Any:
+    """The next matching message, which must have the sizes and dtypes of `like`.
+
+    It is differentiated when `like` depends on what is being differentiated.
+    """
+    comm = resolve(comm)
+    sender = _peer("source", source, comm), _tag(tag, may_be_any=True)
+    return _message(comm, "recv", None, like, status, _core.NOBODY, ANY_TAG, *sender)
+
+
+def sendrecv(
+    x: Any,
+    like: Any,
+    *,
+    dest: Any,
+    source: Any,
+    tag: Any = 0,
+    status: MPI.Status | None = None,
+    comm: Comm = None,
+) -> Any:
+    """Sends `x` under `tag` while it receives from `source` under any, so a ring cannot hang."""
+    comm = resolve(comm)
+    addresses = _peer("dest", dest, comm), _tag(tag), _peer("source", source, comm), ANY_TAG
+    return _message(comm, "sendrecv", x, like, status, *addresses)

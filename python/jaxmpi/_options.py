@@ -1,0 +1,105 @@
+"""Settings: `jm.options(...)` and the `JAXMPI_*` variables."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from jaxmpi import _core
+from jaxmpi._waiting import wait_for_programs
+from jaxmpi.cli.values import parse_size
+
+_SWITCH_WORDS = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
+
+
+@dataclass(frozen=True)
+class _Option:
+    default: Any
+    expected: str  # completes "it must be ..."
+    parse: Callable[[str], Any]  # raises, or gives None, for a bad value
+    apply: Callable[[Any], None] = lambda _: None
+
+
+def _switch(default: bool, apply: Callable[[Any], None] = lambda _: None) -> _Option:
+    return _Option(default, "true or false", _SWITCH_WORDS.get, apply)
+
+
+def _between(parse: Callable[[str], Any], least: float, most: float) -> Callable[[str], Any]:
+    return lambda text: value if least <= (value := parse(text)) <= most else None
+
+
+_OPTIONS = {
+    "node_local": _switch(True, _core.set_node_local),
+    "mpi_message_bytes": _Option(
+        8 << 20,
+        "a size from 4 KiB to 1 GiB",
+        _between(parse_size, 4 << 10, 1 << 30),
+        _core.set_mpi_message_bytes,
+    ),
+    "ranks_per_node": _Option(0, "a whole number, or 0 for no limit", _between(int, 0, 2**31)),
+    "coupled": _switch(False),
+}
+
+settings: dict[str, Any] = {}
+
+
+def _parse(name: str, value: Any, spelled: str) -> Any:
+    option = _OPTIONS[name]
+    try:
+        parsed = option.parse(str(value).strip().lower())
+    except Exception:
+        parsed = None
+    if parsed is None:
+        raise ValueError(f"{spelled} is {value!r}; it must be {option.expected}")
+    return parsed
+
+
+def _apply(values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        _OPTIONS[name].apply(value)
+        settings[name] = value
+
+
+class options:
+    """Changes settings from now on or, in a `with` statement, until its end.
+
+    All ranks must make the same change at the same point. The attributes are the current values.
+    """
+
+    def __init__(self, **changes: Any) -> None:
+        if unknown := changes.keys() - _OPTIONS.keys():
+            raise TypeError(f"there is no option {min(unknown)!r}; there are {', '.join(_OPTIONS)}")
+        self._before = {name: settings[name] for name in changes}
+        self._change({name: _parse(name, value, name) for name, value in changes.items()})
+
+    @staticmethod
+    def _change(values: dict[str, Any]) -> None:
+        if values:
+            wait_for_programs()  # they belong to the settings under which they were called
+            _apply(values)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in settings:
+            raise AttributeError(name)
+        return settings[name]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._change(self._before)
+
+    def __repr__(self) -> str:
+        return f"options({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
+
+
+def _initial(name: str) -> Any:
+    variable = f"JAXMPI_{name.upper()}"
+    text = os.environ.get(variable, "")
+    return _parse(name, text, variable) if text.strip() else _OPTIONS[name].default
+
+
+_apply({name: _initial(name) for name in _OPTIONS})

@@ -1,0 +1,100 @@
+"""`jm.jit`: compiled calls that keep JAX's fast dispatch.
+
+A program with an effect takes JAX's slow, Python path on every call. So an outermost function is
+sealed: an effect-free primitive holds its jaxpr and threads a token of its own through it. Order
+between programs holds without the effect, because a device runs programs in order.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxmpi import _jax
+from jaxmpi._jax import COMMUNICATION, core, mlir, pe
+
+_sealed_p = core.Primitive("jaxmpi_sealed")
+_sealed_p.multiple_results = True
+
+
+def _lower(ctx: Any, *operands: Any, jaxpr: Any) -> Sequence[Any]:
+    results, _ = mlir.jaxpr_subcomp(
+        ctx.module_context,
+        jaxpr,
+        ctx.name_stack,
+        mlir.TokenSet.create([COMMUNICATION]),
+        (),
+        *operands,
+        dim_var_values=ctx.dim_var_values,
+        const_lowering=ctx.const_lowering,
+        outer_traceback=None,
+    )
+    return results
+
+
+def _keep_whole(*arguments: Any) -> tuple[list[bool], Any]:
+    equation = arguments[-1]
+    return [True] * len(equation.invars), equation
+
+
+_sealed_p.def_abstract_eval(lambda *_, jaxpr: [variable.aval for variable in jaxpr.outvars])
+mlir.register_lowering(_sealed_p, _lower, cacheable=False)
+pe.dce_rules[_sealed_p] = _keep_whole
+
+
+def _with_tracers(argument: Any, tracers: Any) -> Any:
+    leaves, tree = jax.tree.flatten(argument)
+    if not any(isinstance(leaf, core.Tracer) for leaf in leaves):
+        return argument  # a static one, which must stay the very same object
+    return tree.unflatten([next(tracers) if isinstance(x, core.Tracer) else x for x in leaves])
+
+
+def sealed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For `jax.jit` to trace. The result must never be called under another trace."""
+
+    @functools.wraps(function)
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        if jax.config.jax_disable_jit:
+            return function(*args, **kwargs)
+
+        def flat(*tracers: Any) -> Any:
+            fresh = iter(tracers)
+            positional = [_with_tracers(argument, fresh) for argument in args]
+            return function(*positional, **{k: _with_tracers(v, fresh) for k, v in kwargs.items()})
+
+        leaves = jax.tree.leaves([args, list(kwargs.values())])
+        tracers = [leaf for leaf in leaves if isinstance(leaf, core.Tracer)]
+        jaxpr, operands, shapes = _jax.trace_open_jaxpr(flat, *tracers)
+        if _jax.visible_effects(jaxpr) == {COMMUNICATION}:
+            results = _sealed_p.bind(*operands, jaxpr=jaxpr)
+        else:
+            results = core.eval_jaxpr(jaxpr, (), *operands)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return traced
+
+
+def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """`jax.jit`, with the same arguments, at the cost of a call that does not communicate."""
+    if function is None:
+        return functools.partial(jit, **options)
+    nested = jax.jit(function, **options)
+    outermost = jax.jit(sealed(function), **options)
+    is_outermost = core.trace_state_clean
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return (outermost if is_outermost() else nested)(*args, **kwargs)
+
+    def clear_cache() -> None:
+        nested.clear_cache()
+        outermost.clear_cache()
+
+    vars(call).update(
+        lower=outermost.lower,
+        trace=nested.trace,
+        eval_shape=nested.eval_shape,
+        clear_cache=clear_cache,
+    )
+    return call

@@ -1,0 +1,31 @@
+"""Waits for the programs that JAX is still running."""
+
+from contextlib import suppress
+
+import jax
+import numpy as np
+
+from jaxmpi import _core
+from jaxmpi._jax import core, dispatch, xla_bridge
+
+_marker = jax.jit(lambda flag: ~flag)
+
+
+def wait_for_programs() -> None:
+    """A device runs programs in order, so the end of a new one is the end of all."""
+    if not xla_bridge.backends_are_initialized():
+        return
+    with core.eval_context(), jax.disable_jit(False), jax.transfer_guard("allow"):
+        for device in {*jax.local_devices(), *jax.local_devices(backend="cpu")}:
+            _marker(jax.device_put(np.False_, device)).block_until_ready()
+
+
+def flush() -> None:
+    """Waits for all communication so far, and raises its first error."""
+    wait_for_programs()
+    if error := _core.take_error():
+        # JAX's own tokens carry the same error, and would fail every later call with it.
+        with suppress(Exception):
+            dispatch.runtime_tokens.block_until_ready()
+        dispatch.runtime_tokens.clear()
+        raise jax.errors.JaxRuntimeError(error)
