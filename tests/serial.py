@@ -1,6 +1,7 @@
 """Each operation beside what it means for all ranks' inputs at once, stacked on axis 0."""
 
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -130,6 +131,16 @@ def assert_same(actual, expected, tolerance=0):
 def run_all(cases, inputs, transform=lambda call: call):
     """One function that applies every case to its own input."""
     return {name: transform(case.call)(inputs[name]) for name, case in cases.items()}
+
+
+@contextmanager
+def fails_when_run(message):
+    """The error may come from the call itself or, later, from `jm.flush`."""
+    with pytest.raises(Exception, match=message):
+        try:
+            yield
+        finally:
+            jm.flush()
 
 
 def own(inputs):

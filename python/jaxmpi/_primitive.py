@@ -54,7 +54,8 @@ def _abstract_eval(*operands: Any, call: Call) -> tuple[list[Any], set[Any]]:
     for index, (shape, dtype) in enumerate(call.operation.results(list(map(Type.of, leaves)))):
         like = leaves[index] if index < len(leaves) else jax.typeof(_anchor.EMPTY)
         spec = ((None,) * len(shape) + tuple(like.sharding.spec))[len(like.sharding.spec) :]
-        sharding = like.sharding.update(spec=PartitionSpec(*spec))
+        mesh = _jax.get_abstract_mesh() if axes else like.sharding.mesh
+        sharding = like.sharding.update(mesh=mesh, spec=PartitionSpec(*spec))
         varying = like.mat.update(varying=axes)
         results.append(
             like.update(shape, dtype, False, sharding=sharding, manual_axis_type=varying)

@@ -5,7 +5,7 @@ import pytest
 from mpi4py import MPI
 
 import jaxmpi as jm
-from serial import N
+from serial import N, fails_when_run
 
 X = np.ones(N + 1, np.float32)
 REFUSALS = [
@@ -49,12 +49,10 @@ def test_refused_at_once(call, error, message):
 @pytest.mark.parametrize("compile_", [jax.jit, jm.jit], ids=["jax", "jm"])
 def test_a_traced_rank_out_of_range(compile_, x64):
     for rank in (N, -1, 2**32):
-        compile_(lambda root: jm.bcast(X, root))(rank)
-        with pytest.raises(jax.errors.JaxRuntimeError, match=r"bcast.*root is .* from 0 to"):
-            jm.flush()
-    compile_(lambda dest: jm.send(X, dest))(N)
-    with pytest.raises(jax.errors.JaxRuntimeError, match=f"dest is {N}"):
-        jm.flush()
+        with fails_when_run(r"bcast.*root is .* from 0 to"):
+            compile_(lambda root: jm.bcast(X, root))(rank)
+    with fails_when_run(f"dest is {N}"):
+        compile_(lambda dest: jm.send(X, dest))(N)
     assert compile_(jm.allreduce)(1) == N
 
 

@@ -6,7 +6,7 @@ import pytest
 from mpi4py import MPI
 
 import jaxmpi as jm
-from serial import LAST, N, R, needs_ranks
+from serial import LAST, N, R, fails_when_run, needs_ranks
 
 PARITY = [rank for rank in range(N) if rank % 2 == R % 2]
 
@@ -62,8 +62,8 @@ def test_an_mpi4py_communicator():
     private.free()
     with pytest.raises(ValueError, match="freed"):
         jm.barrier(comm=half)
-    with pytest.raises(jax.errors.JaxRuntimeError, match="freed"):
-        program(), jm.flush()
+    with fails_when_run("freed"):
+        program()
 
 
 @needs_ranks(2)
@@ -81,10 +81,8 @@ def test_a_program_outlives_its_communicator():
     assert program(1) == N
     comm.free()
     successor = jm.world.dup()  # to which MPI may give the same handle
-    with pytest.raises(jax.errors.JaxRuntimeError, match="freed"):
-        program(1).block_until_ready()
-    with pytest.raises(jax.errors.JaxRuntimeError, match="freed"):
-        jm.flush()
+    with fails_when_run("freed"):
+        program(1)
     with pytest.raises(ValueError, match="freed"):
         jm.allreduce(1, comm=comm)
     successor.free()

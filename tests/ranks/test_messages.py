@@ -7,7 +7,7 @@ import pytest
 from mpi4py import MPI
 
 import jaxmpi as jm
-from serial import LAST, LEFT, RIGHT, N, R, assert_same, needs_ranks
+from serial import LAST, LEFT, RIGHT, N, R, assert_same, fails_when_run, needs_ranks
 
 
 @pytest.fixture(params=[True, False], ids=["node-local", "mpi"])
@@ -74,9 +74,8 @@ def test_a_function_that_only_sends():
 @needs_ranks(2)
 @pytest.mark.parametrize("like", [np.zeros(2, "f4"), np.zeros(90_000, "f4"), np.zeros(3, "i4")])
 def test_a_message_that_does_not_fit_is_an_error(like, path):
-    jm.sendrecv(np.ones(3, "f4"), like, dest=RIGHT, source=LEFT)
-    with pytest.raises(jax.errors.JaxRuntimeError, match="3 elements of float32"):
-        jm.flush()
+    with fails_when_run("3 elements of float32"):
+        jm.sendrecv(np.ones(3, "f4"), like, dest=RIGHT, source=LEFT)
     assert jm.sendrecv(R, 0, dest=RIGHT, source=LEFT) == LEFT
 
 
