@@ -57,6 +57,10 @@ def call_targets(cases: Cases) -> Iterator[Target]:
     yield Target("an eager call over an empty jitted call", eager, 3, at_most=True)
 
 
+def bfloat16_targets(cases: Cases) -> Iterator[Target]:
+    return everywhere("bfloat16: ", 4, [case for case in cases if case["bytes"] == 16 << 20])
+
+
 def memory_targets(cases: Cases) -> Iterator[Target]:
     worst = max(cases, key=lambda case: case["extra"])
     claim = f"extra memory: worst, {worst['case']}"
@@ -89,7 +93,7 @@ SECTIONS = {
     "others": Section("Other operations in a compiled loop", other_targets),
     "calls": Section("One allreduce per call", call_targets),
     "pytree": Section("A pytree, against leaf by leaf", at_least(5, "pytree: ")),
-    "bfloat16": Section("bfloat16, against through float32", at_least(4, "bfloat16: ")),
+    "bfloat16": Section("bfloat16, against through float32", bfloat16_targets),
     "transforms": Section("allreduce under grad and vmap"),
     "memory": Section("Extra memory of a rank", memory_targets, memory_table),
     "oversubscribed": Section(

@@ -34,7 +34,7 @@ Case = dict[str, Any]
 
 def iterations(size: int, latency: float = 1e-6) -> int:
     """For about 20 ms, a hundred times the cost of calling a function that uses mpi4jax."""
-    return max(int(0.02 / (latency + size / 5e9)), 8)
+    return 2 * max(int(0.01 / (latency + size / 5e9)), 4)
 
 
 def sizes(options: Options, default: list[int]) -> list[int]:
@@ -61,7 +61,7 @@ def both_loops(
     if "mpi4jax" in options.peers:
         results = [jax.block_until_ready(jm.jit(ours)(x)), jax.jit(theirs)(x)]
         jax.tree.map(np.testing.assert_array_equal, *results)
-        contenders["mpi4jax"] = compiled_loop(theirs, x, count)
+        contenders["mpi4jax"] = compiled_loop(theirs, x, count, unroll=2)
     return contenders
 
 
@@ -99,7 +99,7 @@ def loop_case(options: Options, name: str, size: int, latency: float = 1e-6) -> 
     contenders = {"jaxmpi": loop(work.function, x, jit=jm.jit)}
     if "mpi4jax" in options.peers:
         for index, step in enumerate(peers.MPI4JAX[name]):
-            contenders[f"mpi4jax#{index}"] = loop(step, peer_input(name, x))
+            contenders[f"mpi4jax#{index}"] = loop(step, peer_input(name, x), unroll=1 + feed_back)
     if "mpi4py" in options.peers:
         like = jax.eval_shape(work.function, x)
         buffers = np.array(x), np.ones(like.shape, like.dtype)
@@ -170,7 +170,7 @@ def bfloat16(options: Options) -> Iterator[Case]:
     for size in sizes(options, [16 * MIB]):
         x = workload("allreduce", size, jnp.dtype("bfloat16")).make_input()
         contenders = both_loops(options, jm.allreduce, through_float32, x, iterations(size))
-        yield timed(options, format_size(size), contenders)
+        yield timed(options, format_size(size), contenders, bytes=size)
 
 
 def transforms(options: Options) -> Iterator[Case]:

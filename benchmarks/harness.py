@@ -36,15 +36,19 @@ def compiled_loop(
     *,
     jit: Callable[..., Any] = jax.jit,
     feed_back: bool = True,
+    unroll: int = 1,
 ) -> Contender:
     """`step` in a `fori_loop`: on its own last result or, without `feed_back`, always on `x`.
 
-    The carry is donated from run to run, so that no run starts by copying it.
+    The carry is donated from run to run, so that no run starts by copying it. A step that cannot
+    work in place costs a copy per iteration too, which `unroll=2` spares it.
     """
 
     @partial(jit, donate_argnums=0)
     def loop(carry: Any, fixed: Any) -> Any:
-        return jax.lax.fori_loop(0, iterations, lambda _, y: step(y if feed_back else fixed), carry)
+        return jax.lax.fori_loop(
+            0, iterations, lambda _, y: step(y if feed_back else fixed), carry, unroll=unroll
+        )
 
     if feed_back:
         carry, fixed = jax.tree.map(jnp.copy, x), None
