@@ -12,6 +12,7 @@ from jaxmpi._collectives import (
     shift,
 )
 from jaxmpi._communicator import Communicator, world
+from jaxmpi._decomposition import Decomposition, redistribute
 from jaxmpi._messages import ANY_SOURCE, ANY_TAG, recv, send, sendrecv
 from jaxmpi._options import options
 from jaxmpi._reductions import allreduce, reduce, reduce_scatter, scan, shared, total
@@ -22,6 +23,7 @@ __all__ = [
     "ANY_SOURCE",
     "ANY_TAG",
     "Communicator",
+    "Decomposition",
     "allgather",
     "allreduce",
     "alltoall",
@@ -33,6 +35,7 @@ __all__ = [
     "options",
     "permute",
     "recv",
+    "redistribute",
     "reduce",
     "reduce_scatter",
     "scan",

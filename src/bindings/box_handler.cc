@@ -13,13 +13,13 @@
 namespace jaxmpi::bindings {
 namespace {
 
-// Attributes: whether the ghosts are already there, whether this is the adjoint, and then lists,
-// each after its length: the source layout, the target layout, the ghosts' widths, which axes are
-// periodic, and the batch size and components of each field.
+// Attributes: whether the ghosts are already there, whether this is the adjoint, whether to use
+// shared memory, and then lists, each after its length: the source layout, the target layout, the
+// ghosts' widths, which axes are periodic, and the batch size and components of each field.
 struct Description {
   explicit Description(std::span<const std::int64_t> words)
-      : in_place(words[0] != 0), adjoint(words[1] != 0) {
-    words = words.subspan(2);
+      : in_place(words[0] != 0), adjoint(words[1] != 0), node_local(words[2] != 0) {
+    words = words.subspan(3);
     for (auto* list : {&source, &target, &widths, &periodic, &batches, &components}) {
       *list = words.subspan(1, words[0]);
       words = words.subspan(1 + list->size());
@@ -28,6 +28,7 @@ struct Description {
 
   bool in_place;
   bool adjoint;
+  bool node_local;
   std::span<const std::int64_t> source, target, widths, periodic, batches, components;
 };
 
@@ -48,6 +49,7 @@ Plan plan_of(const Description& description, const Communicator& communicator) {
 struct Prepared {
   BoxExchange exchange;
   bool in_place;
+  bool node_local;
   std::vector<std::size_t> source_bytes;
   std::vector<std::size_t> target_bytes;
   std::vector<const std::byte*> sources;  // room for one call's addresses
@@ -68,6 +70,7 @@ Prepared prepare(const Call& call) {
   }
   return {BoxExchange(plan, fields, description.adjoint ? Delivery::kAdd : Delivery::kCopy),
           plan.in_place,
+          description.node_local,
           std::move(source_bytes),
           std::move(target_bytes),
           std::vector<const std::byte*>(fields.size()),
@@ -78,6 +81,7 @@ Prepared prepare(const Call& call) {
 void run_box_exchange(const Call& call) {
   Turn turn(call.communicator, call.signature);
   auto& prepared = cached_plan<Prepared>(call, prepare);
+  if (!prepared.node_local) turn.use_mpi_only();
   for (std::size_t index = 0; index < call.result_count(); ++index) {
     const Array input = call.operand(index);
     const Array output = call.result(index);

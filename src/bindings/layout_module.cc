@@ -9,7 +9,7 @@
 #include "layout/process_grid.h"
 
 namespace nb = nanobind;
-using nb::literals::operator""_a;
+using namespace nb::literals;
 
 namespace jaxmpi::bindings {
 namespace {
@@ -50,6 +50,7 @@ void define_layouts(nb::module_& module) {
       .def("__init__", &construct, "shape"_a, "grid"_a, "splits"_a)
       .def(nb::self == nb::self)  // NOLINT(misc-redundant-expression)
       .def("__hash__", &hash_of)
+      .def_prop_ro("shape", [](const Layout& layout) { return tuple_of(layout.shape()); })
       .def_prop_ro("words", [](const Layout& layout) { return tuple_of(layout.encode()); })
       .def("gathered", &Layout::gathered, "root"_a)
       .def("replicated", &Layout::replicated)

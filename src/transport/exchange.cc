@@ -140,10 +140,9 @@ void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Trans
   }
 
   // Each rank begins with the peer after it, so that they do not all send to the same one.
-  const auto outgoing = std::span(streams).first(sends.size());
-  std::ranges::rotate(outgoing, std::ranges::find_if(outgoing, [&](const Stream& stream) {
-                        return stream.peer > turn.rank();
-                      }));
+  const auto sends_end = streams.begin() + std::ssize(sends);
+  const auto is_later = [&turn](const Stream& stream) { return stream.peer > turn.rank(); };
+  std::rotate(streams.begin(), std::find_if(streams.begin(), sends_end, is_later), sends_end);
 
   Exchange running(turn, packer);
   for (Stream& stream : streams) running.open(stream);

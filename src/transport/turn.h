@@ -24,6 +24,7 @@ class Turn {
   int rank() const { return communicator_.rank(); }
   int size() const { return communicator_.size(); }
   bool node_local() const { return node_local_; }
+  void use_mpi_only() { node_local_ = false; }
   std::uint64_t label() const { return label_; }
 
   int checked_rank(const char* argument, int rank) const {
