@@ -52,9 +52,14 @@ def _allocate(workload: Workload, free_bytes: int) -> Any:
         raise
 
 
-def _finishing(function: Callable[[Any], Any], x: Any) -> Callable[[], Any]:
+def _one_call(workload: Workload, x: Any) -> Callable[[], Any]:
+    function = jm.jit(workload.function, donate_argnums=0 if workload.in_place else ())
+
     def run() -> Any:
+        nonlocal x
         result = function(x)
+        if workload.in_place:
+            x = result
         if result is None:  # nothing to wait for, as after a barrier
             jm.flush()
         return result
@@ -72,7 +77,7 @@ def _measure(
         x, fits = None, False
     if not _COMM.allreduce(fits, MPI.LAND):
         return None
-    run = _finishing(jm.jit(workload.function), x)
+    run = _one_call(workload, x)
     correct = bool(_COMM.allreduce(workload.is_right(jax.block_until_ready(run())), MPI.LAND))
     seconds = median_seconds({name: run}, arguments.trials, arguments.warmups, _COMM)[name]
     throughput = workload.size / seconds

@@ -17,3 +17,4 @@ class Workload:
     is_right: Callable[[Any], bool]  # judges this rank's result
     bus_factor: float  # bus bandwidth over throughput
     buffers: float = 3  # a rank's peak memory over `size`, set-up and check included
+    in_place: bool = False  # the input is donated, and each result is the next call's input
