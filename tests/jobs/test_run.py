@@ -58,6 +58,16 @@ def test_python_is_ours_without_activation_and_its_status_is_passed_on():
     assert (job.returncode, job.stdout.splitlines()[0]) == (3, sys.prefix)
 
 
+def test_a_process_that_has_started_mpi_can_launch_a_job(tmp_path):
+    (tmp_path / "report.py").write_text(REPORT)
+    launching = "subprocess.run([sys.executable, *'-m jaxmpi run -n 2 report.py'.split()])"
+    code = f"import subprocess, sys, mpi4py.MPI; sys.exit({launching}.returncode)"
+    parent = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=os.environ, capture_output=True, timeout=60
+    )
+    assert len(reports(parent)) == 2
+
+
 def test_a_signal_ends_the_ranks():
     code = "import os, time; print(os.getpid(), flush=True); time.sleep(60)"
     command = [sys.executable, "-m", "jaxmpi", "run", "-n", "1", sys.executable, "-c", code]

@@ -35,6 +35,11 @@ FAMILIES = (
 )
 
 
+_SINGLETON_VARIABLES = re.compile(
+    "OMPI_MCA_(ess$|orte_(launch$|ess_|precondition_))|OMPI_APP_CTX_|ORTE_SCHIZO_|PMIX_(?!MCA_)"
+)
+
+
 @dataclass(frozen=True)
 class Library:
     path: Path
@@ -73,6 +78,14 @@ def loaded_library() -> Library:
     info = _SymbolInfo()
     ctypes.CDLL(None).dladdr(ctypes.CDLL(MPI.__file__).PMPI_Init, ctypes.byref(info))
     return Library(Path(os.fsdecode(info.file)).resolve(), banner())
+
+
+def leave_parents_job() -> None:
+    """A parent that started Open MPI 4 without a launcher, as a notebook does, passes on its
+    identity, and `mpiexec` would then end without a word."""
+    if os.environ.get("OMPI_MCA_ess") == "singleton":  # noqa: SIM112
+        for name in list(filter(_SINGLETON_VARIABLES.match, os.environ)):
+            del os.environ[name]
 
 
 def _version_text(launcher: str) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from jaxmpi.cli import rank
-from jaxmpi.cli.launcher import LauncherError, find_launcher, loaded_library
+from jaxmpi.cli.launcher import LauncherError, find_launcher, leave_parents_job, loaded_library
 from jaxmpi.cli.values import at_least
 
 
@@ -53,6 +53,7 @@ def _command_line(program: Sequence[str]) -> list[str]:
 
 def launch(ranks: int, program: Sequence[str]) -> NoReturn:
     """Replaces this process by the launcher, which so gets our signals and sets our exit status."""
+    leave_parents_job()
     try:
         # As one word, because launchers give their own meaning to ":" and drop empty arguments.
         command_line = shlex.join(_command_line(program))
