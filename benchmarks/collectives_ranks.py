@@ -18,7 +18,7 @@ from mpi4py import MPI
 import collectives_peers as peers
 import jaxmpi as jm
 from harness import Contender, compiled_loop, python_loop, race, start_gloo
-from jaxmpi.cli.bench.collectives import COLLECTIVES, RANK, RANKS, workload
+from jaxmpi.cli.bench.collectives import COLLECTIVES, RANK, RANKS, counting, workload
 from jaxmpi.cli.launcher import banner
 from jaxmpi.cli.values import format_size, parse_size
 
@@ -116,16 +116,6 @@ def allreduce(options: Options) -> Iterator[Case]:
     check("allreduce")
     for size in sizes(options, EVERY_POWER):
         yield loop_case(options, "allreduce", size)
-
-
-def counting(action: Callable[[], None]) -> Step:
-    """Gives an action without a result something to wait for."""
-
-    def step(x: jax.Array) -> jax.Array:
-        action()
-        return x + 1
-
-    return step
 
 
 def others(options: Options) -> Iterator[Case]:

@@ -91,13 +91,21 @@ def _matches(result: np.ndarray, pattern: np.ndarray, count: int) -> bool:
     )
 
 
-def _barrier(_: None) -> None:
-    jm.barrier()
+def counting(action: Callable[[], None]) -> Callable[[jax.Array], jax.Array]:
+    """Gives an action without a result something to wait for."""
+
+    def step(x: jax.Array) -> jax.Array:
+        action()
+        return x + 1
+
+    return step
 
 
 def workload(name: str, size: int, dtype: np.dtype) -> Workload:
     if name == "barrier":
-        return Workload(0, lambda: None, _barrier, lambda _: True, bus_factor=0)
+        return Workload(
+            0, lambda: jnp.zeros(()), counting(jm.barrier), lambda _: True, bus_factor=0
+        )
     collective = COLLECTIVES[name]
     step = collective.blocks() * dtype.itemsize
     count = max(size // step, 1)

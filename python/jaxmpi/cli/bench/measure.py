@@ -60,8 +60,6 @@ def _one_call(workload: Workload, x: Any) -> Callable[[], Any]:
         result = function(x)
         if workload.in_place:
             x = result
-        if result is None:  # nothing to wait for, as after a barrier
-            jm.flush()
         return result
 
     return run
