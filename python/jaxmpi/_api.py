@@ -17,6 +17,7 @@ from jaxmpi._messages import ANY_SOURCE, ANY_TAG, recv, send, sendrecv
 from jaxmpi._options import options
 from jaxmpi._reductions import allreduce, reduce, reduce_scatter, scan, shared, total
 from jaxmpi._sealing import jit
+from jaxmpi._stats import stats
 from jaxmpi._waiting import flush
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "sendrecv",
     "shared",
     "shift",
+    "stats",
     "total",
     "world",
 ]

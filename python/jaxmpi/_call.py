@@ -1,11 +1,12 @@
 """One use of an operation in a program: the parameter of the primitive."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from jaxmpi._names import stable_name
 from jaxmpi._operation import Operation, Types
+from jaxmpi._places import Line, current_line
 
 T = TypeVar("T")
 
@@ -19,6 +20,7 @@ class Origin:
     name: str
     structure: str = ""  # of the pytree
     derivation: tuple[str, ...] = ()  # "jvp" and "transpose", in the order in which JAX did them
+    line: Line | None = field(default_factory=current_line)
 
 
 @dataclass(frozen=True, repr=False)

@@ -3,25 +3,25 @@
 import operator
 from collections import Counter
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self, TypeAlias
 
-from jaxmpi import _core
+from jaxmpi import _core, _watch
 from jaxmpi._mpi import MPI, handle_of
 from jaxmpi._names import stable_name
 from jaxmpi._node import Node, find_node
 from jaxmpi._options import settings
+from jaxmpi._places import current_line
 from jaxmpi._waiting import wait_for_programs
 
 _made_with_members: Counter[int] = Counter()
 _open: dict[int, "Communicator"] = {}
+_EVERYONE = MPI.COMM_WORLD.group
 
 
 def _next_name(comm: MPI.Comm, kind: str) -> int:
     """The same in every run of a job, so that compiled programs can be kept."""
-    group, everyone = comm.group, MPI.COMM_WORLD.group
-    members = stable_name(kind, group.Translate_ranks(None, everyone))
-    group.Free()
-    everyone.Free()
+    members = stable_name(kind, _watch.ranks_in(_EVERYONE, comm))
     _made_with_members[members] += 1
     return stable_name(members, _made_with_members[members])
 
@@ -47,7 +47,7 @@ class Communicator:
         _check_intracommunicator(comm, "an mpi4py intracommunicator")
         wait_for_programs()
         self._describe(comm, "private")
-        self._connect(comm)
+        self._connect(comm, f"jm.Communicator at {current_line()}")
 
     def _describe(self, comm: MPI.Intracomm, kind: str) -> None:
         self.rank, self.size = comm.rank, comm.size
@@ -56,8 +56,10 @@ class Communicator:
         self._node: Node | None = None
         _open[self.name] = self
 
-    def _connect(self, comm: MPI.Intracomm) -> None:
-        self.mpi = comm.Dup()
+    def _connect(self, comm: MPI.Intracomm, what: str) -> None:
+        with _watch.gathering(comm, what):
+            self.mpi = comm.Dup()
+        _watch.start(self.mpi)
         self.mpi.Set_errhandler(MPI.ERRORS_RETURN)
         node = self._node = find_node(self.mpi, _is_crowded())
         _core.open_communicator(
@@ -69,6 +71,8 @@ class Communicator:
             segments=node.segments(),
             chunk_bytes=node.chunk_bytes,
             crowded=node.crowded,
+            id=self.mpi.bcast(self.name),
+            members=_watch.members_of(comm),
         )
 
     @property
@@ -86,15 +90,11 @@ class Communicator:
     def node_size(self) -> int:
         return self.node.size
 
-    def _derive(self, make: Callable[[MPI.Intracomm], MPI.Comm]) -> "Communicator | None":
+    def collectively(self, what: str) -> AbstractContextManager[None]:
+        """A context for collective mpi4py calls on `self.mpi`, checked as ours are."""
         self.check_open()
         wait_for_programs()
-        comm = make(self.mpi)
-        if not comm:
-            return None
-        derived = Communicator(MPI.Intracomm(comm))
-        comm.Free()
-        return derived
+        return _watch.collective(self.name, what)
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """One communicator for each color, ordered by key. A color of None joins none."""
@@ -102,11 +102,19 @@ class Communicator:
         number = operator.index(color) if color is not None and joins else MPI.UNDEFINED
         if joins and not 0 <= number < 2**31:
             raise ValueError(f"color is {color}; it must be None or from 0 to 2**31 - 1")
-        return self._derive(lambda comm: comm.Split(number, operator.index(key)))
+        key = operator.index(key)
+        with self.collectively("split"):
+            part = self.mpi.Split(number, key)
+        if not part:
+            return None
+        private = Communicator(MPI.Intracomm(part))
+        part.Free()
+        return private
 
     def dup(self) -> "Communicator":
         """The same ranks, with messages and an order of calls of their own."""
-        self.check_open()
+        with self.collectively("dup"):
+            self.mpi.Barrier()
         return Communicator(self.mpi)
 
     def free(self) -> None:
@@ -115,15 +123,16 @@ class Communicator:
             raise ValueError("jm.world cannot be freed")
         self.check_open()
         wait_for_programs()
-        self.close()
+        self._close("free", at_exit=False)
         if self._node is not None:
             self._node.free()
             self.mpi.Free()
 
-    def close(self) -> None:
+    def _close(self, what: str, at_exit: bool) -> None:
         """Ends the core's use of the MPI objects."""
-        for name in {self.name, self.message_name}:
-            _core.close_communicator(name)
+        with _watch.collective(self.name, what, not at_exit) if self._node else nullcontext():
+            for name in {self.name, self.message_name}:
+                _core.close_communicator(name, at_exit)
         self.eager_programs.clear()
         del _open[self.name]
 
@@ -150,7 +159,8 @@ class _Adopted(Communicator):
         self._describe(comm, "adopted")
         self.message_name = stable_name(self.name)
         self.mpi = original = MPI.Intracomm(comm)  # stays valid while Free() nulls the user's
-        _core.open_on_first_use(self.name, lambda: self._connect(original))
+        first_use = f"the first collective on the mpi4py communicator of {current_line()}"
+        _core.open_on_first_use(self.name, lambda: self._connect(original, first_use))
         _core.open_communicator(
             name=self.message_name,
             rank=self.rank,
@@ -158,6 +168,9 @@ class _Adopted(Communicator):
             everyone=handle_of(comm),
             crowded=_is_crowded(),
             first_tag=MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) - 32767,  # type: ignore[operator]
+            id=stable_name("messages", _watch.members_of(comm)),
+            members=_watch.members_of(comm),
+            has_collectives=False,
         )
 
 
@@ -193,7 +206,7 @@ def resolve(comm: Comm) -> Communicator:
 
 def close_all() -> None:
     for comm in list(_open.values()):
-        comm.close()
+        comm._close("exited (its program ended, or called sys.exit)", at_exit=True)
 
 
 # In a coupled job other ranks may never import jaxmpi, so nothing here may wait for them.

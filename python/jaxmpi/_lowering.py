@@ -10,6 +10,7 @@ from jaxmpi import _core
 from jaxmpi._call import Call
 from jaxmpi._jax import COMMUNICATION, core, ir, mlir, sharding_impls
 from jaxmpi._operation import Type
+from jaxmpi._places import place_of
 
 for _target, _handler in _core.handlers().items():
     jax.ffi.register_ffi_target(_target, _handler, platform="cpu")
@@ -68,7 +69,8 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
         )
     }
     workspace = [core.ShapedArray(*type_) for type_ in operation.workspace(types)]
-    attributes = [operation.communicator_name(), signature, *operation.attributes(types)]
+    size = sum(aval.size * aval.dtype.itemsize for aval in leaf_avals or ctx.avals_out[:-1])
+    header = operation.communicator_name(), signature, place_of(call.origin.line, signature), size
     rule = jax.ffi.ffi_lowering(
         operation.target, has_side_effect=True, operand_output_aliases=aliases
     )
@@ -80,7 +82,7 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
         *leaves,
         *controls,
         ctx.tokens_in.get(COMMUNICATION),
-        call=np.array(attributes, np.int64),
+        call=np.array([*header, *operation.attributes(types)], np.int64),
         what=what,
     )
     ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({COMMUNICATION: token})))

@@ -1,10 +1,17 @@
 """Starts MPI, and tells the C++ core about the library that mpi4py has loaded."""
 
+import math
+import sys
+import time
+
 from mpi4py import MPI
 
-from jaxmpi import _core
+from jaxmpi import _core, _launch
+from jaxmpi._options import settings
 
 __all__ = ["MPI"]
+
+WAS_STARTED_HERE = not MPI.Is_initialized()
 
 # In the order of `_core.DTYPES`.
 _DATATYPES = (
@@ -20,17 +27,69 @@ def handle_of(mpi_object: MPI.Comm | MPI.Datatype | MPI.Op) -> int:
     return (mpi_object.handle + 2**63) % 2**64 - 2**63
 
 
+def library_name() -> str:
+    return " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
+
+
+def _check_launcher() -> None:
+    problem = _launch.mismatch(MPI.COMM_WORLD.size, library_name())
+    if problem is None or settings["coupled"]:
+        return
+    if (found := _launch.launch()) and found.rank != 0:
+        time.sleep(2)  # the first process says why, and the launcher must not end it before then
+        sys.exit(1)
+    raise ImportError(problem)
+
+
+def _check_thread_level() -> None:
+    if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+        levels = {MPI.THREAD_SINGLE: "single", MPI.THREAD_FUNNELED: "funneled"}
+        level = levels.get(MPI.Query_thread(), "serialized")
+        raise ImportError(
+            f"MPI was started at the thread level {level!r}, "
+            "but XLA calls it from threads of its own, so jaxmpi needs 'multiple'. Leave "
+            "mpi4py.rc.thread_level and MPI4PY_RC_THREAD_LEVEL alone, or ask MPI_Init_thread for "
+            "MPI_THREAD_MULTIPLE."
+        )
+
+
+def _await_all_imports() -> None:
+    """The watch, which reports every other stall, needs all ranks before it can start."""
+    everyone_is_here, start = MPI.COMM_WORLD.Ibarrier(), time.monotonic()
+    patience = settings["stall_seconds"]
+    while not everyone_is_here.Test():
+        waited = time.monotonic() - start
+        time.sleep(min(waited / 100, 0.05))
+        timed_out = waited > settings["timeout_seconds"]
+        if waited > patience or timed_out:
+            patience = math.inf
+            print(
+                f"jaxmpi: after {waited:.0f} s, rank {MPI.COMM_WORLD.rank} waits for all ranks to "
+                "import jaxmpi; if some never do, set JAXMPI_COUPLED=1",
+                file=sys.stderr,
+                flush=True,
+            )
+        if timed_out:
+            MPI.COMM_WORLD.Abort(1)
+
+
 def _start() -> None:
     if MPI.Is_finalized():
         raise ImportError("jaxmpi cannot be imported after MPI has been finalized")
-    if not MPI.Is_initialized():
+    if WAS_STARTED_HERE:
         MPI.Init_thread(MPI.THREAD_MULTIPLE)
+    _check_launcher()
+    _check_thread_level()
+    if not settings["coupled"]:
+        _await_all_imports()
     _core.bind_mpi(
         module_path=MPI.__file__,
         pointer_handles=MPI._sizeof(MPI.Comm) > 4,
         in_place=(int(MPI.IN_PLACE) + 2**63) % 2**64 - 2**63,
         any_source=MPI.ANY_SOURCE,
         sum=handle_of(MPI.SUM),
+        world=handle_of(MPI.COMM_WORLD),
+        self=handle_of(MPI.COMM_SELF),
         datatypes=[handle_of(datatype) for datatype in _DATATYPES],
     )
 

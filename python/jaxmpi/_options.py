@@ -1,8 +1,10 @@
 """Settings: `jm.options(...)` and the `JAXMPI_*` variables."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from jaxmpi import _core
@@ -24,12 +26,28 @@ class _Option:
 
 
 def _switch(default: bool, apply: Callable[[Any], None] = lambda _: None) -> _Option:
-    return _Option(default, "true or false", _SWITCH_WORDS.get, apply)
+    return _Option(default, "true or false", lambda text: _SWITCH_WORDS.get(text.lower()), apply)
 
 
 def _between(parse: Callable[[str], Any], least: float, most: float) -> Callable[[str], Any]:
     return lambda text: value if least <= (value := parse(text)) <= most else None
 
+
+def _seconds(text: str) -> float | None:
+    seconds = math.inf if text.lower() == "none" else float(text.removesuffix("s"))
+    return (seconds or math.inf) if seconds >= 0 else None
+
+
+def _writable_file(text: str) -> str | None:
+    if text in ("", "None"):
+        return ""
+    path = Path(text).expanduser().absolute()
+    usable = path.parent.is_dir() and os.access(path.parent, os.W_OK) and not path.is_dir()
+    return str(path) if usable else None
+
+
+_DURATION = "a number of seconds, or 0 or None for never"
+_TRACED_CALLS = 100_000
 
 _OPTIONS = {
     "node_local": _switch(True, _core.set_node_local),
@@ -41,6 +59,14 @@ _OPTIONS = {
     ),
     "ranks_per_node": _Option(0, "a whole number, or 0 for no limit", _between(int, 0, 2**31)),
     "coupled": _switch(False),
+    "stall_seconds": _Option(60.0, _DURATION, _seconds, _core.set_stall_seconds),
+    "timeout_seconds": _Option(math.inf, _DURATION, _seconds, _core.set_timeout_seconds),
+    "trace": _Option(
+        "",
+        "a file in a folder that can be written",
+        _writable_file,
+        lambda path: _core.start_timeline(_TRACED_CALLS if path else 0),
+    ),
 }
 
 settings: dict[str, Any] = {}
@@ -49,7 +75,7 @@ settings: dict[str, Any] = {}
 def _parse(name: str, value: Any, spelled: str) -> Any:
     option = _OPTIONS[name]
     try:
-        parsed = option.parse(str(value).strip().lower())
+        parsed = option.parse(str(value).strip())
     except Exception:
         parsed = None
     if parsed is None:

@@ -9,10 +9,11 @@ from jax.sharding import PartitionSpec
 
 from jaxmpi import _anchor, _jax
 from jaxmpi._call import Call, Origin
-from jaxmpi._eager import call_eagerly
 from jaxmpi._jax import COMMUNICATION, ad, ad_util, batching, core, mlir
 from jaxmpi._lowering import lower
 from jaxmpi._operation import Arrays, Operation, Run, Type
+from jaxmpi._sealing import sealed
+from jaxmpi._watch import note_thread
 
 _communicate_p = core.Primitive("jaxmpi")
 _communicate_p.multiple_results = True
@@ -26,13 +27,18 @@ def bind(
     anchors: Arrays = (),
     always_batched: bool = False,
 ) -> list[Any]:
+    note_thread()
     axes = _varying_axes(operation, [*leaves, *controls])
-    leaves = [core.pvary(leaf, tuple(axes - jax.typeof(leaf).mat.varying)) for leaf in leaves]
+    leaves = [_varying(leaf, axes) for leaf in leaves]
     with core.take_current_trace() as trace:
         # A value from outside a loop or function lives on, so XLA would copy it before we wrote it.
         disposable = tuple(getattr(leaf, "_trace", None) is trace for leaf in leaves)
     call = Call(operation, origin, len(controls), disposable, always_batched)
     return _communicate_p.bind(*leaves, *controls, *anchors, call=call)
+
+
+def _varying(array: Any, axes: frozenset[Any]) -> Any:
+    return core.pvary(array, tuple(axes - jax.typeof(array).mat.varying)) if axes else array
 
 
 def _varying_axes(operation: Operation, operands: Arrays) -> frozenset[Any]:
@@ -70,8 +76,11 @@ def _rebind(call: Call, *operands: Any) -> list[Any]:
 def _impl(*operands: Any, call: Call) -> list[Any]:
     if call.operation.target is None:
         return call.split(operands)[0]
+    programs = call.operation.comm.eager_programs
+    if call not in programs:
+        programs[call] = jax.jit(sealed(lambda *operands: _rebind(call, *operands)))
     with jax.disable_jit(False):
-        return call_eagerly(call.operation.comm, _rebind, call, *operands)
+        return programs[call](*operands)
 
 
 def _is_inexact(array: Any) -> bool:
@@ -100,7 +109,10 @@ def _jvp(primals: Arrays, tangents: Arrays, *, call: Call) -> tuple[Arrays, Arra
     linear_anchors = [x for x in anchor_tangents if not isinstance(x, ad_util.Zero)]
     run = _derive(call, "jvp", [*_anchor.anchors_for([*leaves, *anchors]), *linear_anchors])
     outputs = iter(call.operation.tangents(run, inputs, controls, results))
-    return results, [next(outputs) if _is_inexact(y) else ad_util.p2tz(y) for y in results]
+    return results, [
+        _varying(next(outputs), jax.typeof(y).mat.varying) if _is_inexact(y) else ad_util.p2tz(y)
+        for y in results
+    ]
 
 
 def _transpose(cotangents: Arrays, *operands: Any, call: Call) -> list[Any]:
@@ -115,7 +127,8 @@ def _transpose(cotangents: Arrays, *operands: Any, call: Call) -> list[Any]:
     outputs = iter(call.operation.adjoint(run, inputs, controls, _inexact(types, types)))
     for_leaves = [next(outputs) if _is_inexact(type_) else None for type_ in types]
     wanted = [
-        y if ad.is_undefined_primal(x) else None for x, y in zip(leaves, for_leaves, strict=True)
+        _varying(y, x.aval.mat.varying) if ad.is_undefined_primal(x) else None
+        for x, y in zip(leaves, for_leaves, strict=True)
     ]
     return wanted + [None] * (len(controls) + len(anchors))
 

@@ -13,6 +13,7 @@ import jax
 
 from jaxmpi import _jax
 from jaxmpi._jax import COMMUNICATION, core, mlir, pe
+from jaxmpi._waiting import mark_as_seen
 
 _sealed_p = core.Primitive("jaxmpi_sealed")
 _sealed_p.multiple_results = True
@@ -85,7 +86,11 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return (outermost if is_outermost() else nested)(*args, **kwargs)
+        try:
+            return (outermost if is_outermost() else nested)(*args, **kwargs)
+        except Exception as error:
+            mark_as_seen(error)
+            raise
 
     def clear_cache() -> None:
         nested.clear_cache()

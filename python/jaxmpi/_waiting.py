@@ -20,6 +20,12 @@ def wait_for_programs() -> None:
             _marker(jax.device_put(np.False_, device)).block_until_ready()
 
 
+def mark_as_seen(raised: Exception) -> None:
+    """An error that reaches the caller need not wait for `flush`."""
+    if (error := _core.peek_error()) and error in str(raised):
+        _core.take_error()
+
+
 def flush() -> None:
     """Waits for all communication so far, and raises its first error."""
     wait_for_programs()
@@ -28,4 +34,4 @@ def flush() -> None:
         with suppress(Exception):
             dispatch.runtime_tokens.block_until_ready()
         dispatch.runtime_tokens.clear()
-        raise jax.errors.JaxRuntimeError(error)
+        raise jax.errors.JaxRuntimeError(f"jaxmpi: {error}")

@@ -79,7 +79,7 @@ Prepared prepare(const Call& call) {
 
 // Operands and results: one of each for every field.
 void run_box_exchange(const Call& call) {
-  Turn turn(call.communicator, call.signature);
+  Turn turn(call.communicator, call.caller);
   auto& prepared = cached_plan<Prepared>(call, prepare);
   if (!prepared.node_local) turn.use_mpi_only();
   for (std::size_t index = 0; index < call.result_count(); ++index) {

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "bindings/handler.h"
 #include "bindings/leaves.h"
 #include "collectives/moves.h"
@@ -24,10 +23,8 @@ void run_collective(const Call& call) {
   const std::size_t leaf_count = call.result_count();
   std::span<const std::int32_t> ranks;
   if (call.operand_count() > leaf_count) ranks = integers(call.operand(leaf_count));
-  std::uint64_t signature = call.signature;
-  for (const std::int32_t rank : ranks) signature = mix(signature, rank);
 
-  Turn turn(call.communicator, signature);
+  Turn turn(call.communicator, call.caller, ranks);
   const bool rooted = collective == kReduce || collective == kBcast || collective == kGather ||
                       collective == kScatter;
   const int root = rooted ? turn.checked_rank("root", ranks[0]) : 0;

@@ -1,6 +1,7 @@
 // What every XLA handler shares: its attributes, its way to fail, and its entry in the module.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <exception>
 #include <map>
@@ -10,6 +11,7 @@
 
 #include "bindings/buffers.h"
 #include "bindings/registry.h"
+#include "watch/errors.h"
 
 namespace jaxmpi::bindings {
 
@@ -17,7 +19,7 @@ namespace jaxmpi::bindings {
 // the token that orders calls.
 struct Call {
   Communicator& communicator;
-  std::uint64_t signature;                   // of what all ranks must agree on
+  const Caller& caller;
   std::span<const std::int64_t> attributes;  // the operation's own
   ffi::RemainingArgs operands;
   ffi::RemainingRets results;
@@ -32,6 +34,12 @@ inline std::map<std::string, XLA_FFI_Handler*>& handlers() {
   static std::map<std::string, XLA_FFI_Handler*> by_target;
   return by_target;
 }
+
+// An eager program serves every line that calls it, so it sets this as it starts.
+inline std::atomic<std::int64_t> eager_place = 0;
+
+ffi::Error report_failure(std::int64_t place, std::string_view what, const std::exception& error);
+ffi::Error report_earlier_failure();
 
 // A static one of these makes `kRun` the handler of a custom call target.
 template <void (*kRun)(const Call&)>
@@ -53,15 +61,16 @@ class Handler {
 
   static ffi::Error run(ffi::RemainingArgs operands, ffi::RemainingRets results,
                         ffi::Span<const std::int64_t> call, std::string_view what) {
+    if (first_error.is_set()) return report_earlier_failure();
+    const std::span<const std::int64_t> numbers(call.begin(), call.size());
+    Caller caller{static_cast<std::uint64_t>(numbers[1]), numbers[2],
+                  static_cast<std::uint64_t>(numbers[3]), what};
+    if (caller.place == 0) caller.place = eager_place.load(std::memory_order_relaxed);
     try {
-      const std::span<const std::int64_t> attributes(call.begin(), call.size());
-      kRun({find_communicator(attributes[0]), static_cast<std::uint64_t>(attributes[1]),
-            attributes.subspan(2), operands, results});
+      kRun({find_communicator(numbers[0]), caller, numbers.subspan(4), operands, results});
       return ffi::Error::Success();
     } catch (const std::exception& error) {
-      const std::string message = "jaxmpi: " + std::string(what) + ": " + error.what();
-      remember_error(message);
-      return {ffi::ErrorCode::kAborted, message};
+      return report_failure(caller.place, what, error);
     }
   }
 };

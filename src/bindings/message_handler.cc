@@ -17,7 +17,7 @@ void run_message(const Call& call) {
   const Address to{addresses[0], addresses[1]};
   const Address from{addresses[2], addresses[3]};
 
-  Turn turn(call.communicator);
+  Turn turn(call.communicator, call.caller, Turn::Kind::kPointToPoint);
   if (to.peer != kNobody) turn.checked_rank("dest", to.peer);
   if (from.peer != kNobody && from.peer != kAnySource) turn.checked_rank("source", from.peer);
   for (const int tag : {to.tag, from.tag}) {

@@ -10,11 +10,12 @@
 #include "bindings/collective_handler.h"
 #include "bindings/handler.h"
 #include "bindings/layout_module.h"
+#include "bindings/watch_module.h"
 #include "kernels/reduce.h"
 #include "transport/mailbox.h"
 
 namespace nb = nanobind;
-using nb::literals::operator""_a;
+using namespace nb::literals;
 
 namespace jaxmpi::bindings {
 namespace {
@@ -47,8 +48,9 @@ void define_names(nb::module_& module) {
 }
 
 void bind_mpi(const std::string& module_path, bool pointer_handles, std::intptr_t in_place,
-              int any_source, std::intptr_t sum, const std::vector<std::intptr_t>& datatypes) {
-  mpi::Abi abi{module_path, pointer_handles, in_place, any_source, {sum}, {}};
+              int any_source, std::intptr_t sum, std::intptr_t world, std::intptr_t self,
+              const std::vector<std::intptr_t>& datatypes) {
+  mpi::Abi abi{module_path, pointer_handles, in_place, any_source, {sum}, {world}, {self}, {}};
   for (std::size_t index = 0; index < datatypes.size(); ++index) {
     abi.datatypes.at(index) = {datatypes[index]};
   }
@@ -58,9 +60,11 @@ void bind_mpi(const std::string& module_path, bool pointer_handles, std::intptr_
 void open_communicator(std::int64_t name, int rank, std::vector<int> node_of,
                        std::intptr_t everyone, std::intptr_t leaders,
                        const std::vector<std::uintptr_t>& segments, std::size_t chunk_bytes,
-                       bool crowded, int first_tag) {
-  CommunicatorParts parts{rank, std::move(node_of), {everyone}, {leaders},
-                          {},   chunk_bytes,        crowded,    first_tag};
+                       bool crowded, int first_tag, std::int64_t id, std::vector<int> members,
+                       bool has_collectives) {
+  CommunicatorParts parts{rank, std::move(node_of), {everyone},     {leaders},
+                          {},   chunk_bytes,        crowded,        first_tag,
+                          id,   std::move(members), has_collectives};
   for (const std::uintptr_t address : segments) {
     parts.segments.push_back(reinterpret_cast<std::byte*>(address));
   }
@@ -76,17 +80,18 @@ void define_functions(nb::module_& module) {
     return capsules;
   });
   module.def("bind_mpi", &bind_mpi, "module_path"_a, "pointer_handles"_a, "in_place"_a,
-             "any_source"_a, "sum"_a, "datatypes"_a);
+             "any_source"_a, "sum"_a, "world"_a, "self"_a, "datatypes"_a);
   module.def("segment_bytes", &Communicator::segment_bytes, "node_size"_a, "chunk_bytes"_a);
   module.def("open_communicator", &open_communicator, "name"_a, "rank"_a, "node_of"_a, "everyone"_a,
              "leaders"_a = 0, "segments"_a = std::vector<std::uintptr_t>(), "chunk_bytes"_a = 0,
-             "crowded"_a = false, "first_tag"_a = 0);
+             "crowded"_a = false, "first_tag"_a = 0, "id"_a = 0, "members"_a = std::vector<int>(),
+             "has_collectives"_a = true, nb::call_guard<nb::gil_scoped_release>());
   module.def("open_on_first_use", &open_on_first_use, "name"_a, "open"_a);
-  module.def("close_communicator", &close_communicator, "name"_a);
+  module.def("close_communicator", &close_communicator, "name"_a, "at_exit"_a,
+             nb::call_guard<nb::gil_scoped_release>());
   module.def("add_user_operator", [](std::int64_t name, std::uintptr_t address) {
     add_user_operator(name, reinterpret_cast<const void*>(address));
   });
-  module.def("take_error", &take_error);
   module.def("set_node_local", [](bool on) { settings.node_local = on; });
   module.def("set_mpi_message_bytes",
              [](std::size_t bytes) { settings.mpi_message_bytes = bytes; });
@@ -98,5 +103,6 @@ void define_functions(nb::module_& module) {
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   jaxmpi::bindings::define_names(module);
   jaxmpi::bindings::define_functions(module);
+  jaxmpi::bindings::define_watch(module);
   jaxmpi::bindings::define_layouts(module);
 }

@@ -23,7 +23,7 @@ Built& cached_plan(const Call& call, Build build) {
   };
   thread_local std::unordered_map<std::uint64_t, Entry> entries;
 
-  const std::uint64_t key = mix(call.signature, call.communicator.rank());
+  const std::uint64_t key = mix(call.caller.signature, call.communicator.rank());
   const auto found = entries.find(key);
   if (found != entries.end() && std::ranges::equal(found->second.attributes, call.attributes)) {
     return *found->second.built;

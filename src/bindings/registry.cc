@@ -14,7 +14,6 @@ struct Registry {
   std::unordered_map<std::int64_t, std::shared_ptr<Communicator>> communicators;
   std::unordered_map<std::int64_t, std::function<void()>> openers;
   std::unordered_map<std::int64_t, const void*> user_operators;
-  std::optional<std::string> first_error;
 };
 
 Registry& registry = *new Registry;  // never freed: XLA's threads may outlive static objects
@@ -49,9 +48,9 @@ void open_on_first_use(std::int64_t name, std::function<void()> open) {
   registry.openers[name] = std::move(open);
 }
 
-void close_communicator(std::int64_t name) {
+void close_communicator(std::int64_t name, bool at_exit) {
   if (take_opener(name)) return;
-  look_up(name)->close();
+  look_up(name)->close(at_exit);
   const std::lock_guard lock(registry.mutex);
   registry.communicators.erase(name);
 }
@@ -81,16 +80,6 @@ mpi::Handle find_user_operator(std::int64_t name) {
   if (mpi::library().abi.pointer_handles)
     return {*static_cast<const std::intptr_t*>(found->second)};
   return {*static_cast<const std::int32_t*>(found->second)};
-}
-
-void remember_error(const std::string& message) {
-  const std::lock_guard lock(registry.mutex);
-  if (!registry.first_error) registry.first_error = message;
-}
-
-std::optional<std::string> take_error() {
-  const std::lock_guard lock(registry.mutex);
-  return std::exchange(registry.first_error, std::nullopt);
 }
 
 }  // namespace jaxmpi::bindings

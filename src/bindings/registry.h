@@ -5,8 +5,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
-#include <string>
 
 #include "transport/communicator.h"
 
@@ -15,15 +13,11 @@ namespace jaxmpi::bindings {
 void add_communicator(std::int64_t name, std::shared_ptr<Communicator> communicator);
 // `open` must add the communicator. It runs inside the first call that names it.
 void open_on_first_use(std::int64_t name, std::function<void()> open);
-void close_communicator(std::int64_t name);
+void close_communicator(std::int64_t name, bool at_exit);
 Communicator& find_communicator(std::int64_t name);
 
 // `handle` is where mpi4py keeps it, so an operator that has been freed reads as MPI_OP_NULL.
 void add_user_operator(std::int64_t name, const void* handle);
 mpi::Handle find_user_operator(std::int64_t name);
-
-// The first error of a call is kept, since nobody may read the result that carries it.
-void remember_error(const std::string& message);
-std::optional<std::string> take_error();
 
 }  // namespace jaxmpi::bindings

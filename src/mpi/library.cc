@@ -31,7 +31,7 @@ void fail_with_code(const Abi& abi, const char* name, int code) {
   int length = 0;
   reinterpret_cast<int (*)(int, char*, int*)>(find_symbol(abi, "MPI_Error_string"))(
       code, text.data(), &length);
-  fail(name, " failed: ", std::string_view(text.data(), length));
+  throw Failure(std::string(name) + " failed: " + std::string(text.data(), length));
 }
 
 void bind(const Abi& abi) { bound_library = new Library{abi}; }
@@ -39,6 +39,23 @@ void bind(const Abi& abi) { bound_library = new Library{abi}; }
 const Library& library() {
   if (bound_library == nullptr) fail("no MPI library is bound");
   return *bound_library;
+}
+
+void call_at_finalize(void (*action)()) {
+  // The first parameter is a handle of either width, which travels in the same register.
+  using Copy = int (*)(void*, int, void*, void*, void*, int*);
+  using Delete = int (*)(void*, int, void*, void*);
+  const Copy never_copy = [](void*, int, void*, void*, void*, int* copied) { return *copied = 0; };
+  const Delete run = [](void*, int, void* value, void*) {
+    reinterpret_cast<void (*)()>(value)();
+    return 0;
+  };
+  const Abi& abi = library().abi;
+  int key = 0;
+  Function<Copy, Delete, int*, void*>(abi, "MPI_Comm_create_keyval")(never_copy, run, &key,
+                                                                     nullptr);
+  Function<Handle, int, void*>(abi, "MPI_Comm_set_attr")(abi.self, key,
+                                                         reinterpret_cast<void*>(action));
 }
 
 }  // namespace jaxmpi::mpi

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/dtype.h"
+#include "base/error.h"
 
 namespace jaxmpi::mpi {
 
@@ -22,11 +23,19 @@ struct Abi {
   std::intptr_t in_place = 0;
   int any_source = 0;
   Handle sum;
+  Handle world;
+  Handle self;
   std::array<Handle, kDtypes.size()> datatypes;  // null for the narrow floats
 };
 
 // Room for any family's MPI_Status, which nothing reads.
 using Status = std::array<std::int64_t, 8>;
+
+// An error that MPI returned.
+class Failure : public Error {
+ public:
+  using Error::Error;
+};
 
 void* find_symbol(const Abi& abi, const char* name);
 [[noreturn]] void fail_with_code(const Abi& abi, const char* name, int code);
@@ -78,6 +87,7 @@ struct Library {
   Function<Out, int, Handle, int, int, Handle, Out> irecv{abi, "MPI_Irecv"};
   Function<int, int, Handle, int*, Status*> iprobe{abi, "MPI_Iprobe"};
   Function<Out, int*, Status*> test{abi, "MPI_Test"};
+  Function<Handle, int> abort{abi, "MPI_Abort"};
   Function<Out> cancel{abi, "MPI_Cancel"};
   Function<UserFunction, int, Out> op_create{abi, "MPI_Op_create"};
   Function<Handle, Out> ibarrier{abi, "MPI_Ibarrier"};
@@ -100,6 +110,9 @@ struct Library {
 
 void bind(const Abi& abi);
 const Library& library();
+
+// Runs `action` as MPI_Finalize begins, while MPI still works.
+void call_at_finalize(void (*action)());
 
 // A non-blocking call in flight, or none.
 class Request {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "transport/mailbox.h"
+#include "watch/watch.h"
 
 namespace jaxmpi {
 namespace {
@@ -39,8 +40,13 @@ Communicator::Communicator(const CommunicatorParts& parts)
       leaders_(parts.leaders),
       crowded_(parts.crowded),
       first_tag_(parts.first_tag),
+      group_(std::make_shared<Group>(
+          parts.id, parts.rank, parts.members.empty() ? std::vector(size(), -1) : parts.members,
+          parts.has_collectives)),
       lane_(open_lane(parts, topology_.node_rank(), 0)),
-      mailbox_(std::make_unique<Mailbox>(*this, open_lane(parts, topology_.node_rank(), 1))) {}
+      mailbox_(std::make_unique<Mailbox>(*this, open_lane(parts, topology_.node_rank(), 1))) {
+  if (is_watched()) Watch::get()->add(group_);
+}
 
 Communicator::~Communicator() = default;
 
@@ -61,13 +67,20 @@ void Communicator::make_progress() const {
                         &status);
 }
 
-void Communicator::close() {
-  if (in_use_.exchange(true, std::memory_order_acquire)) {
-    fail("the communicator cannot be freed while another thread is using it");
-  }
-  mailbox_->close();
+void Communicator::refuse() const {
+  const char* reason = unusable_because_;
+  fail(reason != nullptr
+           ? reason
+           : "two threads are using one communicator at once; give each its own with dup()");
+}
+
+void Communicator::close(bool at_exit) {
+  if (unusable_because_ == nullptr) acquire();
   unusable_because_ = "the communicator has been freed";
-  in_use_.store(false, std::memory_order_release);
+  mailbox_->close();
+  if (is_watched()) {
+    at_exit ? Watch::get()->remove_at_exit(group_) : Watch::get()->remove(group_);
+  }
 }
 
 }  // namespace jaxmpi

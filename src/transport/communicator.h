@@ -15,6 +15,8 @@
 #include "mpi/library.h"
 #include "transport/lane.h"
 #include "transport/topology.h"
+#include "watch/group.h"
+#include "watch/ledger.h"
 
 namespace jaxmpi {
 
@@ -27,8 +29,11 @@ struct CommunicatorParts {
   mpi::Handle leaders;               // of the nodes; valid on those ranks
   std::vector<std::byte*> segments;  // of the shared window, zeroed, one for each rank of the node
   std::size_t chunk_bytes = 0;
-  bool crowded = false;  // the node has more ranks than cores
-  int first_tag = 0;     // of the 32768 that we use on `everyone`
+  bool crowded = false;        // the node has more ranks than cores
+  int first_tag = 0;           // of the 32768 that we use on `everyone`
+  std::int64_t id = 0;         // the same on all ranks
+  std::vector<int> members{};  // as the watch numbers them; empty if there is none
+  bool has_collectives = true;
 };
 
 class Communicator {
@@ -58,6 +63,7 @@ class Communicator {
   }
 
   Lane& lane() { return *lane_; }
+  Group& group() const { return *group_; }
   Mailbox& mailbox() { return *mailbox_; }
   Buffer& staging(std::size_t index) { return staging_[index]; }
 
@@ -65,10 +71,17 @@ class Communicator {
   void make_progress() const;
 
   // Ends all use of the MPI objects, so that they can be freed. Later calls fail.
-  void close();
+  void close(bool at_exit);
 
  private:
   friend class Turn;
+
+  void acquire() {
+    if (in_use_.exchange(true, std::memory_order_acquire) || unusable_because_ != nullptr) refuse();
+  }
+  void release() { in_use_.store(false, std::memory_order_release); }
+  [[noreturn]] void refuse() const;
+  bool is_watched() const { return group_->members[rank()] >= 0; }
 
   Topology topology_;
   std::optional<Topology> flat_topology_;
@@ -76,13 +89,14 @@ class Communicator {
   mpi::Handle leaders_;
   bool crowded_;
   int first_tag_;
+  std::shared_ptr<Group> group_;
+  Ledger ledger_;
   std::optional<Lane> lane_;  // for collectives; the mailbox has its own, as messages may linger
   std::unique_ptr<Mailbox> mailbox_;
   std::array<Buffer, 2> staging_;
 
   std::atomic<bool> in_use_ = false;
-  std::uint64_t collectives_begun_ = 0;
-  std::string unusable_because_;
+  std::atomic<const char*> unusable_because_ = nullptr;
 };
 
 }  // namespace jaxmpi

@@ -54,7 +54,13 @@ class Mailbox::Sender {
       : mailbox_(mailbox), payload_(payload), peer_(to.peer) {
     if (peer_ == kNobody) return;
     contents_ = contents_of(payload, derivative);
-    envelope_ = {mailbox.sent_[peer_]++, to.tag, payload.bytes()};
+    Traffic& traffic = mailbox.traffic(peer_);
+    envelope_ = {static_cast<std::uint32_t>(traffic.sent.get()), to.tag, payload.bytes()};
+    traffic.sent.add(1);
+    if (derivative) {
+      traffic.derivatives_sent.add(1);
+      traffic.last_derivative_sent = turn.site();
+    }
     if (peer_ == turn.rank()) {
       Letter& letter = mailbox.shelve(peer_, envelope_, contents_);
       payload.read(0, payload.whole(), letter.data.reserve(payload.bytes()));
@@ -66,6 +72,12 @@ class Mailbox::Sender {
   }
 
   bool done() const { return state_ == State::kDone; }
+
+  bool is_in_mpi() const { return state_ == State::kInMpi; }
+
+  void describe(LongWait& wait) const {
+    if (!done()) wait.others.push_back(mailbox_.communicator_.group().members[peer_]);
+  }
 
   // Whether the first `bytes` of the input may be overwritten.
   bool is_past(std::size_t bytes) const {
@@ -175,6 +187,16 @@ class Mailbox::Receiver {
 
   bool done() const { return state_ == State::kDone; }
 
+  bool is_in_mpi() const { return state_ == State::kInMpi; }
+
+  void describe(LongWait& wait) const {
+    if (done() || from_.peer == kNobody) return;
+    const std::vector<int>& members = communicator_.group().members;
+    wait.senders = from_.peer == kAnySource ? members : std::vector{members[from_.peer]};
+    std::erase(wait.senders, members[communicator_.rank()]);
+    wait.may_end_unseen |= state_ != State::kSearching;
+  }
+
   bool advance(const Turn::Wait& waiting) {
     switch (state_) {
       case State::kZeroing:
@@ -237,6 +259,7 @@ class Mailbox::Receiver {
         contents.derivative != expected_.derivative) {
       return false;
     }
+    if (contents.derivative) mailbox_.traffic(source).derivatives_received.add(1);
     from_ = {source, envelope.tag};
     found_ = contents;
     found_bytes_ = envelope.bytes;
@@ -275,9 +298,9 @@ class Mailbox::Receiver {
     if (!message) return false;
     if (mailbox_.filling_[index] == nullptr) {
       const auto envelope = read_as<Envelope>(message.data.data());
-      if (envelope.number != mailbox_.received_[source]) return mailbox_.shelve_from_mpi();
+      if (!mailbox_.is_next(source, envelope)) return mailbox_.shelve_from_mpi();
       if (accept(source, envelope, std::bit_cast<Contents>(message.label), State::kInLane)) {
-        ++mailbox_.received_[source];
+        mailbox_.traffic(source).arrived.add(1);
         header_ = sizeof envelope;
         take(waiting);
         return true;
@@ -340,8 +363,6 @@ class Mailbox::Receiver {
 Mailbox::Mailbox(Communicator& communicator, std::optional<Lane> lane)
     : communicator_(communicator),
       lane_(std::move(lane)),
-      sent_(communicator.size()),
-      received_(communicator.size()),
       filling_(communicator.topology().node_size()),
       lane_was_full_(communicator.topology().node_size()) {}
 
@@ -355,7 +376,15 @@ Address Mailbox::send_and_receive(Turn& turn, bool derivative, const Payload& ou
   for (Turn::Wait waiting(turn); !sender.done() || !receiver.done();) {
     const bool sent = sender.advance(waiting, in_place);
     const bool received = receiver.advance(waiting);
-    sent || received ? waiting.restart() : waiting.pause();
+    if (sent || received) {
+      waiting.restart();
+      continue;
+    }
+    if (sender.is_in_mpi() || receiver.is_in_mpi()) turn.lend_arrays_to_mpi();
+    waiting.pause([&](LongWait& wait) {
+      sender.describe(wait);
+      receiver.describe(wait);
+    });
   }
   return receiver.result();
 }
@@ -375,7 +404,7 @@ int Mailbox::parcel_tag(const Envelope& envelope) {
 }
 
 Mailbox::Letter& Mailbox::shelve(int source, const Envelope& envelope, Contents contents) {
-  ++received_[source];
+  traffic(source).arrived.add(1);
   return shelf_.emplace_back(Letter{source, envelope, contents});
 }
 
@@ -413,7 +442,7 @@ bool Mailbox::shelve_from_mpi() {
   const auto header = read_as<MpiHeader>(mpi_letter_.data());
   const auto source = static_cast<int>(header.source);
   // Whatever the source sent earlier is already in the lane.
-  while (received_[source] != header.envelope.number) shelve_from_lane(source);
+  while (!is_next(source, header.envelope)) shelve_from_lane(source);
   Letter& letter = shelve(source, header.envelope, header.contents);
   letter.has_parcel = header.envelope.bytes > kMpiLetterBytes;
   if (!letter.has_parcel) {

@@ -79,14 +79,17 @@ class Mailbox {
   static Contents contents_of(const Payload& payload, bool derivative);
   static int parcel_tag(const Envelope& envelope);
 
+  Traffic& traffic(int peer) const { return communicator_.group().traffic[peer]; }
+  bool is_next(int source, const Envelope& envelope) const {
+    return envelope.number == static_cast<std::uint32_t>(traffic(source).arrived.get());
+  }
+
   Letter& shelve(int source, const Envelope& envelope, Contents contents);
   bool shelve_from_lane(int source);
   bool shelve_from_mpi();
 
   Communicator& communicator_;
   std::optional<Lane> lane_;
-  std::vector<std::uint32_t> sent_;      // letters so far, by peer
-  std::vector<std::uint32_t> received_;  // likewise
   std::list<Letter> shelf_;
   std::vector<Letter*> filling_;  // by lane index: the shelved letter whose rest is still arriving
   std::vector<bool> lane_was_full_;  // by lane index

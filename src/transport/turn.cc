@@ -1,64 +1,99 @@
 #include "transport/turn.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <thread>
+#include <utility>
 
-#include "base/error.h"
 #include "base/hash.h"
+#include "watch/interrupts.h"
+#include "watch/watch.h"
 
 namespace jaxmpi {
 namespace {
 
-using std::chrono_literals::operator""ms;
-
-constexpr std::uint64_t kSpins = 2000;
+constexpr std::uint64_t kSpins = 1000;
 constexpr std::uint64_t kYieldsPerCheck = 8;
-constexpr auto kYieldTime = 50ms;
-constexpr auto kLongestSleep = 1ms;
+constexpr std::chrono::milliseconds kYieldTime{50};
+constexpr std::chrono::milliseconds kLongestSleep{1};
 
 }  // namespace
 
-Turn::Turn(Communicator& communicator)
+Turn::Turn(Communicator& communicator, const Caller& caller, Kind kind,
+           std::span<const std::int32_t> controls)
     : communicator_(communicator),
+      kind_(kind),
       node_local_(settings.node_local.load(std::memory_order_relaxed)),
       // Where ranks share cores, the one that we wait for may need ours.
       spins_(communicator.crowded() ? 0 : kSpins) {
-  if (communicator.in_use_.exchange(true, std::memory_order_acquire)) {
-    fail("two threads are using one communicator at once; give each its own with dup()");
-  }
-  if (!communicator.unusable_because_.empty()) {
-    const std::string reason = communicator.unusable_because_;
-    communicator.in_use_.store(false, std::memory_order_release);
-    fail(reason);
-  }
+  communicator.acquire();
+  account_ = &communicator.ledger_.account(caller);
+  if (kind != Kind::kCollective) return;
+  std::uint64_t signature = caller.signature + static_cast<std::uint64_t>(node_local_) +
+                            2 * settings.mpi_message_bytes.load(std::memory_order_relaxed);
+  for (const std::int32_t control : controls) signature = mix(signature, control);
+  label_ =
+      communicator.group().journal.append(signature, site(), controls.empty() ? 0 : controls[0]);
 }
 
-Turn::Turn(Communicator& communicator, std::uint64_t signature) : Turn(communicator) {
-  label_ = mix(signature, ++communicator.collectives_begun_);
+Turn::~Turn() {
+  account_->book(first_tick_, ticks(), waiting_ticks_);
+  communicator_.release();
 }
 
-Turn::~Turn() { communicator_.in_use_.store(false, std::memory_order_release); }
+LongWait Turn::new_wait() const {
+  const Group& group = communicator_.group();
+  LongWait wait{.group = group.id, .text = site_at(site()).text()};
+  if (kind_ == Kind::kCollective) wait.number = group.journal.count();
+  wait.may_end_unseen = *std::min_element(group.members.begin(), group.members.end()) < 0;
+  return wait;
+}
 
 void Turn::disagree(int peer) {
+  const Group& group = communicator_.group();
+  if (Watch* watch = Watch::get(); watch != nullptr && group.members[peer] >= 0) {
+    watch->dispute(group, group.members[peer]);
+  }
   communicator_.unusable_because_ = "the ranks of this communicator have disagreed on a call";
   fail("rank ", peer, " is in another call than rank ", rank(),
        ", or gave other arguments, shapes or dtypes");
 }
 
-void Turn::Wait::give_way() {
+void Turn::abandon() {
+  if (arrays_are_lent_) {
+    if (Watch* watch = Watch::get()) watch->take_floor();
+    std::fprintf(stderr, "jaxmpi: KeyboardInterrupt in %s\n", site_at(site()).text().c_str());
+    abort_job(kInterruptedStatus);
+  }
+  communicator_.unusable_because_ = "an earlier call on this communicator was interrupted";
+  fail("interrupted while waiting");
+}
+
+bool Turn::Wait::give_way() {
   const std::uint64_t yields = polls_ - turn_.spins_;
-  if (yields == 1) elapsed_ = {};
-  if (yields % kYieldsPerCheck == 0) {
-    const auto now = std::chrono::steady_clock::now();
-    if (yields == kYieldsPerCheck) start_ = now;
-    elapsed_ = now - start_;
-    turn_.communicator_.make_progress();
-    if (elapsed_ > kYieldTime) {
-      // Oversleeping then adds at most a few thousandths to the wait.
-      std::this_thread::sleep_for(std::min<decltype(elapsed_)>(elapsed_ / 500, kLongestSleep));
-    }
+  if (yields == 1) {
+    elapsed_ = {};
+    interrupts_ = interrupts_so_far();
   }
   std::this_thread::yield();
+  if (yields % kYieldsPerCheck != 0) return false;
+
+  const Clock::time_point now = Clock::now();
+  if (yields == kYieldsPerCheck) start_ = now;
+  elapsed_ = now - start_;
+  turn_.communicator_.make_progress();
+  if (elapsed_ < kYieldTime) return false;
+
+  if (interrupts_so_far() != interrupts_) turn_.abandon();
+  // Oversleeping then adds at most a few thousandths to the wait.
+  std::this_thread::sleep_for(std::min<Clock::duration>(elapsed_ / 500, kLongestSleep));
+  return serial_ == 0 && Watch::get() != nullptr;
 }
+
+void Turn::Wait::register_with_watch(LongWait wait) {
+  serial_ = Watch::get()->begin_wait(std::move(wait), start_);
+}
+
+void Turn::Wait::withdraw_from_watch() { Watch::get()->end_wait(std::exchange(serial_, 0)); }
 
 }  // namespace jaxmpi

@@ -1,21 +1,28 @@
-// One call's hold on a communicator: it labels the call's messages and does its waiting.
+// One call's hold on a communicator: it labels the call's messages, does its waiting, and keeps
+// the records from which mistakes and stalls are reported.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <span>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "transport/communicator.h"
+#include "watch/state.h"
 
 namespace jaxmpi {
 
 class Turn {
  public:
-  // For a collective call. `signature` stands for all that the ranks must agree on.
-  Turn(Communicator& communicator, std::uint64_t signature);
-  // For a point-to-point call.
-  explicit Turn(Communicator& communicator);
+  enum class Kind : std::uint8_t { kCollective, kPointToPoint };
+
+  // All ranks must make a collective call with the same signature and controls.
+  Turn(Communicator& communicator, const Caller& caller,
+       std::span<const std::int32_t> controls = {})
+      : Turn(communicator, caller, Kind::kCollective, controls) {}
+  Turn(Communicator& communicator, const Caller& caller, Kind kind,
+       std::span<const std::int32_t> controls = {});
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
   ~Turn();
@@ -26,6 +33,7 @@ class Turn {
   bool node_local() const { return node_local_; }
   void use_mpi_only() { node_local_ = false; }
   std::uint64_t label() const { return label_; }
+  SiteIndex site() const { return account_->site(); }
 
   int checked_rank(const char* argument, int rank) const {
     if (rank < 0 || rank >= size()) {
@@ -34,7 +42,7 @@ class Turn {
     return rank;
   }
 
-  // Throws unless the message from `peer` belongs to this same call.
+  // Ends the job unless the message from `peer` belongs to this same call.
   void expect_label(int peer, std::uint64_t label) {
     if (label != label_) disagree(peer);
   }
@@ -42,33 +50,60 @@ class Turn {
   // Polls until `ready` gives something true, and returns that.
   template <class Ready>
   auto wait(Ready ready) {
-    for (Wait waiting(*this);; waiting.pause()) {
+    if (auto result = ready()) return result;
+    for (Wait waiting(*this);;) {
+      waiting.pause();
       if (auto result = ready()) return result;
     }
   }
+
+  // MPI holds pointers into the call's arrays, so the call can no longer be abandoned.
+  void lend_arrays_to_mpi() { arrays_are_lent_ = true; }
 
   // Runs a non-blocking MPI call to its end.
   template <class Function, class... Arguments>
   void call_mpi(const Function& function, Arguments... arguments) {
     mpi::Request request;
+    lend_arrays_to_mpi();
     function(arguments..., request.start());
     wait([&] { return request.done(); });
   }
+
+  // How the watch is to see a wait in this call.
+  LongWait new_wait() const;
 
   // Spins briefly, then yields, then sleeps.
   class Wait {
    public:
     explicit Wait(Turn& turn) : turn_(turn) {}
+    Wait(const Wait&) = delete;
+    Wait& operator=(const Wait&) = delete;
+    ~Wait() { restart(); }
 
-    void pause() {
+    // A point-to-point call must say, with `describe(LongWait&)`, whom it waits for.
+    template <class Describe>
+    void pause(Describe describe) {
+      if (polls_ == 0) first_tick_ = ticks();
       if (polls_++ < turn_.spins_) {
         relax();
-      } else {
-        give_way();
+      } else if (give_way()) {
+        LongWait wait = turn_.new_wait();
+        describe(wait);
+        register_with_watch(std::move(wait));
       }
+      last_tick_ = ticks();  // read here, where it delays nothing
+    }
+    void pause() {
+      pause([](LongWait&) {});
     }
 
-    void restart() { polls_ = 0; }
+    void restart() {
+      if (polls_ == 0) return;
+      polls_ = 0;
+      turn_.waiting_ticks_ += last_tick_ - first_tick_;
+      if (serial_ != 0) withdraw_from_watch();
+    }
+
     bool spinning() const { return polls_ <= turn_.spins_; }
     bool longer_than(std::chrono::microseconds time) const {
       return !spinning() && elapsed_ > time;
@@ -82,21 +117,35 @@ class Turn {
       asm volatile("yield");
 #endif
     }
-    void give_way();
+
+    // Says whether the time has come to register.
+    bool give_way();
+    void register_with_watch(LongWait wait);
+    void withdraw_from_watch();
 
     Turn& turn_;
     std::uint64_t polls_ = 0;
-    std::chrono::steady_clock::time_point start_;
-    std::chrono::steady_clock::duration elapsed_{};
+    std::uint64_t first_tick_ = 0;
+    std::uint64_t last_tick_ = 0;
+    std::uint64_t serial_ = 0;
+    unsigned interrupts_ = 0;
+    Clock::time_point start_;
+    Clock::duration elapsed_{};
   };
 
  private:
   [[noreturn]] void disagree(int peer);
+  [[noreturn]] void abandon();
 
   Communicator& communicator_;
+  Kind kind_;
   bool node_local_;
+  bool arrays_are_lent_ = false;
   std::uint64_t spins_;
   std::uint64_t label_ = 0;
+  Ledger::Account* account_;
+  std::uint64_t first_tick_ = ticks();
+  std::uint64_t waiting_ticks_ = 0;
 };
 
 }  // namespace jaxmpi

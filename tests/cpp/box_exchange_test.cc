@@ -27,7 +27,7 @@ void on_ranks(int ranks, const std::function<void(Turn&)>& body) {
   for (; parts.rank < ranks; ++parts.rank) {
     threads.emplace_back([parts, &body] {
       Communicator communicator(parts);
-      Turn turn(communicator, 0);
+      Turn turn(communicator, {});
       body(turn);
     });
   }

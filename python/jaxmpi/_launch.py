@@ -1,0 +1,40 @@
+"""Whether the launcher and the MPI library agree on what job this is."""
+
+import os
+from typing import NamedTuple
+
+
+class Launch(NamedTuple):
+    launcher: str
+    rank: int
+    size: int
+
+
+# The innermost launcher comes first: mpiexec may run inside a Slurm step.
+_VARIABLES = (
+    ("Open MPI's mpiexec", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MPICH's or Intel MPI's mpiexec, or srun", "PMI_RANK", "PMI_SIZE"),
+    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+def launch() -> Launch | None:
+    for launcher, *names in _VARIABLES:
+        rank, size = (os.environ.get(name, "") for name in names)
+        if rank.isdigit() and size.isdigit():
+            return Launch(launcher, int(rank), int(size))
+    return None
+
+
+def mismatch(world_size: int, library: str) -> str | None:
+    """What is wrong and how to mend it, if each process believes that it is alone."""
+    found = launch()
+    if found is None or found.size == 1 or world_size > 1:
+        return None
+    return (
+        f"{found.launcher} started {found.size} processes, but each is a job of one rank, because "
+        f"the launcher does not belong to the MPI that mpi4py loaded ({library}). Start the job "
+        f"with `jaxmpi run -n {found.size} PROGRAM`, or set MPI4PY_LIBMPI to the launcher's "
+        "library; under Slurm, choose a plugin from `srun --mpi=list`. If separate jobs are what "
+        "you want, set JAXMPI_COUPLED=1."
+    )

@@ -1,0 +1,142 @@
+#include "watch/diagnosis.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "base/hash.h"
+
+namespace jaxmpi {
+namespace {
+
+constexpr std::size_t kMostNamed = 12;
+
+class Survey {
+ public:
+  explicit Survey(std::span<const State> states) : states_(states), holdups_of_(states.size()) {
+    for (int rank = 0; rank < static_cast<int>(states.size()); ++rank) {
+      if (states[rank].roll == 0) silent_.push_back(rank);
+      for (const Position& position : states[rank].positions) {
+        reached_[position.group].emplace_back(rank, position.number);
+      }
+      for (const Flow& flow : states[rank].flows) {
+        in_flight_[{flow.group, rank, flow.peer}] += flow.sent;
+        in_flight_[{flow.group, flow.peer, rank}] -= flow.arrived;
+      }
+      for (const LongWait& wait : states[rank].waits) join(rank, wait);
+    }
+    for (Holdup& holdup : holdups_) find_awaited(holdup);
+    while (find_hope()) {
+    }
+  }
+
+  std::vector<Holdup> holdups() && { return std::move(holdups_); }
+
+ private:
+  void join(int rank, const LongWait& wait) {
+    const std::uint64_t identity =
+        wait.number != 0 ? mix(wait.group, wait.number) : mix(mix(rank, wait.serial), 1);
+    const auto [index, is_new] = index_of_.try_emplace(identity, holdups_.size());
+    if (is_new) holdups_.push_back({{}, {}, &wait, identity, /*hopeless=*/true});
+    Holdup& holdup = holdups_[index->second];
+    holdup.ranks.push_back(rank);
+    if (wait.seconds > holdup.wait->seconds) holdup.wait = &wait;
+    holdups_of_[rank].push_back(index->second);
+  }
+
+  void find_awaited(Holdup& holdup) {
+    const LongWait& wait = *holdup.wait;
+    std::set<int> awaited(wait.others.begin(), wait.others.end());
+    awaited.insert(wait.senders.begin(), wait.senders.end());
+    if (wait.number != 0 && wait.others.empty()) {
+      for (const auto& [rank, number] : reached_[wait.group]) {
+        if (number < wait.number) awaited.insert(rank);
+      }
+      awaited.insert(silent_.begin(), silent_.end());
+    }
+    for (const int rank : holdup.ranks) awaited.erase(rank);
+    holdup.awaited.assign(awaited.begin(), awaited.end());
+
+    const bool in_flight = std::any_of(wait.senders.begin(), wait.senders.end(), [&](int sender) {
+      return in_flight_[{wait.group, sender, holdup.ranks[0]}] != 0;
+    });
+    if (awaited.empty() || in_flight || wait.may_end_unseen) holdup.hopeless = false;
+  }
+
+  bool cannot_help(int rank, const LongWait& wait) const {
+    const State& state = states_[rank];
+    if (state.exited || !state.error.empty()) return true;
+    return std::any_of(holdups_of_[rank].begin(), holdups_of_[rank].end(), [&](std::size_t index) {
+      const Holdup& own = holdups_[index];
+      return own.hopeless && (!state.threaded || own.wait->group == wait.group);
+    });
+  }
+
+  bool find_hope() {
+    bool found = false;
+    for (Holdup& holdup : holdups_) {
+      const auto is_stuck = [&](int rank) { return cannot_help(rank, *holdup.wait); };
+      if (holdup.hopeless && !std::all_of(holdup.awaited.begin(), holdup.awaited.end(), is_stuck)) {
+        holdup.hopeless = false;
+        found = true;
+      }
+    }
+    return found;
+  }
+
+  std::span<const State> states_;
+  std::vector<int> silent_;
+  std::map<std::int64_t, std::vector<std::pair<int, std::uint64_t>>> reached_;
+  std::map<std::tuple<std::int64_t, std::int64_t, std::int64_t>, std::uint64_t> in_flight_;
+  std::map<std::uint64_t, std::size_t> index_of_;
+  std::vector<std::vector<std::size_t>> holdups_of_;
+  std::vector<Holdup> holdups_;
+};
+
+}  // namespace
+
+std::string name_ranks(std::vector<int> ranks) {
+  std::sort(ranks.begin(), ranks.end());
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t first = 0, runs = 0; first < ranks.size(); ++runs) {
+    if (runs == kMostNamed) return text + " and " + std::to_string(ranks.size() - first) + " more";
+    std::size_t last = first;
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    if (first != 0) text += ", ";
+    text += std::to_string(ranks[first]);
+    if (last != first) text.append("-").append(std::to_string(ranks[last]));
+    first = last + 1;
+  }
+  return text;
+}
+
+std::string Holdup::text() const {
+  return name_ranks(ranks) + (ranks.size() == 1 ? " waits for " : " wait for ") +
+         (awaited.empty() ? "data that is on its way" : name_ranks(awaited)) + " in " + wait->text;
+}
+
+std::vector<Holdup> find_holdups(std::span<const State> states) { return Survey(states).holdups(); }
+
+std::string explain_deadlock(std::span<const State> states, std::span<const Holdup> holdups) {
+  std::string waits;
+  std::set<int> exited;
+  std::string error;
+  std::size_t count = 0;
+  for (const Holdup& holdup : holdups) {
+    if (!holdup.hopeless) continue;
+    if (++count <= kMostNamed) waits += "\n  " + holdup.text();
+    for (const int rank : holdup.awaited) {
+      if (states[rank].exited) exited.insert(rank);
+      if (error.empty() && !states[rank].error.empty()) {
+        error = "rank " + std::to_string(rank) + " has failed in " + states[rank].error;
+      }
+    }
+  }
+  if (count > kMostNamed) waits += "\n  and " + std::to_string(count - kMostNamed) + " more";
+  if (!error.empty()) return error + waits;
+  if (exited.empty()) return "deadlock: these calls form a cycle of waits" + waits;
+  return name_ranks({exited.begin(), exited.end()}) + " exited while others still wait" + waits;
+}
+
+}  // namespace jaxmpi

@@ -1,0 +1,310 @@
+#include "watch/watch.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "base/settings.h"
+#include "watch/errors.h"
+
+namespace jaxmpi {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+
+constexpr milliseconds kPeriod{100};
+constexpr milliseconds kBusyPeriod{2};
+constexpr double kBusySeconds = 0.2;
+constexpr double kSecondsBeforeNudge = 1;
+// After this a rank speaks without leave, since rank 0 may be beyond answering.
+constexpr double kSecondsForFloor = 4;
+
+std::atomic<Watch*> the_watch = nullptr;  // never freed: threads may outlive static objects
+
+struct Claim {
+  std::uint64_t count = 0;
+  std::string last;
+
+  auto fields() { return std::tie(count, last); }
+};
+
+}  // namespace
+
+void abort_job(int status) {
+  std::fflush(nullptr);
+  if (Watch::get() != nullptr) {
+    std::this_thread::sleep_for(kPeriod);  // launchers drop output that is still in their pipes
+    mpi::library().abort(mpi::library().abi.world, status);
+  }
+  std::_Exit(status);
+}
+
+Watch::Watch(mpi::Handle communicator, int rank, int size)
+    : communicator_(communicator),
+      rank_(rank),
+      size_(size),
+      post_(communicator, rank),
+      agreement_(post_, rank) {
+  if (rank == 0) census_.emplace(post_, size);
+}
+
+void Watch::start(mpi::Handle communicator, int rank, int size) {
+  auto* watch = new Watch(communicator, rank, size);
+  the_watch = watch;
+  // Not at Python's exit: `python -m mpi4py` aborts after that, and must not be kept from it.
+  mpi::call_at_finalize([] { get()->take_leave(); });
+
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);  // signals are for the program's own threads
+  watch->thread_ = std::thread(&Watch::run, watch);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+Watch* Watch::get() { return the_watch.load(std::memory_order_acquire); }
+
+void Watch::run() {
+  for (Lock lock(mutex_); !stopping_;) {
+    step();
+    const bool busy = seconds_since(last_news_) < kBusySeconds;
+    wake_.wait_for(lock, busy ? kBusyPeriod : kPeriod);
+  }
+}
+
+void Watch::step() {
+  try {
+    // One test may only take a note in from the network, and leave it for the next to match.
+    for (int attempt = 0; attempt < 3; ++attempt) {
+      while (const std::optional<Note> note = post_.receive()) read(*note);
+    }
+    agreement_.advance();
+    mind_waits();
+    check_derivatives();
+    if (census_) {
+      if (const std::optional<std::string> verdict = census_->advance()) end_job(*verdict);
+    }
+    post_.is_flushed();
+  } catch (const std::exception& error) {
+    reason_to_end_ = std::string("rank ") + std::to_string(rank_) + ": " + error.what();
+    floor_is_ours_ = true;
+  }
+  if (!reason_to_end_.empty() && has_floor()) {
+    std::fprintf(stderr, "jaxmpi: %s\n", reason_to_end_.c_str());
+    abort_job(EXIT_FAILURE);
+  }
+}
+
+template <class Done>
+void Watch::step_until(Lock& lock, Done done) {
+  for (const Clock::time_point start = Clock::now(); step(), !done();) {
+    const Clock::duration elapsed = Clock::now() - start;
+    lock.unlock();
+    std::this_thread::sleep_for(
+        std::clamp<Clock::duration>(elapsed / 8, microseconds(20), kPeriod));
+    lock.lock();
+  }
+}
+
+void Watch::read(const Note& note) {
+  if (note.topic != Topic::kProgress) last_news_ = Clock::now();
+  switch (note.topic) {
+    case Topic::kProgress:
+    case Topic::kHistory:
+    case Topic::kDispute:
+      if (const std::optional<std::string> reason = agreement_.read(note)) end_job(*reason);
+      break;
+    case Topic::kNudge:
+      census_->nudge();
+      break;
+    case Topic::kRollCall:
+      post_.send(note.from, Topic::kState, own_state(note.read<std::uint64_t>()));
+      break;
+    case Topic::kState:
+      census_->record(note.from, note.read<State>());
+      break;
+    case Topic::kDerivatives:
+      derivative_claims_.push_back(note);
+      break;
+    case Topic::kAllReceived:
+      --unconfirmed_claims_;
+      break;
+    case Topic::kAskForFloor:
+      if (!std::exchange(floor_is_given_, true)) post_.send(note.from, Topic::kFloorIsYours);
+      break;
+    case Topic::kFloorIsYours:
+      floor_is_ours_ = true;
+      break;
+  }
+}
+
+// A deadlock is complete when its last rank begins to wait, exits or fails, so each says so once.
+void Watch::mind_waits() {
+  bool nudge = false;
+  const double timeout = settings.timeout_seconds;
+  for (auto& [serial, own] : waits_) {
+    LongWait& wait = own.wait;
+    wait.seconds = seconds_since(own.since);
+    wait.stalled = wait.seconds > settings.stall_seconds;
+    wait.timed_out = wait.seconds > timeout;
+    const int due = static_cast<int>(wait.seconds > kSecondsBeforeNudge) +
+                    static_cast<int>(wait.stalled) + static_cast<int>(wait.timed_out);
+    nudge |= due > std::exchange(own.nudges, due);
+    if (wait.seconds > timeout + 2 * kSecondsForFloor) {
+      end_job("timeout_seconds has run out: rank " + std::to_string(rank_) + " waits in " +
+              wait.text);
+    }
+  }
+  if (!exited_ && !first_error.is_set()) {
+    idle_since_ = Clock::now();
+    has_reported_idleness_ = false;
+  } else if (seconds_since(idle_since_) > kSecondsBeforeNudge) {
+    nudge |= !std::exchange(has_reported_idleness_, true);
+  }
+  if (nudge) post_.send(0, Topic::kNudge);
+}
+
+State Watch::own_state(std::uint64_t roll) {
+  State state{roll, exited_, threaded_, first_error.get()};
+  for (const auto& [serial, own] : waits_) state.waits.push_back(own.wait);
+  for (const std::shared_ptr<Group>& group : groups_) {
+    if (group->has_collectives) state.positions.push_back(position_of(*group));
+    for (std::size_t peer = 0; peer < group->members.size(); ++peer) {
+      const Traffic& traffic = group->traffic[peer];
+      const Flow flow{group->id, group->members[peer], traffic.sent.get(), traffic.arrived.get()};
+      if (flow.sent != 0 || flow.arrived != 0) state.flows.push_back(flow);
+    }
+  }
+  return state;
+}
+
+// A derivative that nobody receives is a missing part of somebody's gradient.
+void Watch::check_derivatives() {
+  if (!exited_) return;
+  for (const Note& note : std::exchange(derivative_claims_, {})) {
+    const auto claim = note.read<Claim>();
+    if (claim.count == derivatives_[note.from].received) {
+      post_.send(note.from, Topic::kAllReceived);
+    } else {
+      end_job("rank " + std::to_string(note.from) + " differentiates through a message and rank " +
+              std::to_string(rank_) + " does not: it never received the " + claim.last);
+    }
+  }
+}
+
+void Watch::count_derivatives(const Group& group) {
+  for (std::size_t peer = 0; peer < group.members.size(); ++peer) {
+    const Traffic& traffic = group.traffic[peer];
+    const std::uint64_t sent = traffic.derivatives_sent.get();
+    const std::uint64_t received = traffic.derivatives_received.get();
+    if (group.members[peer] < 0 || sent + received == 0) continue;
+    Derivatives& sum = derivatives_[group.members[peer]];
+    sum = {sum.sent + sent, sum.received + received,
+           sent != 0 ? traffic.last_derivative_sent : sum.last_sent};
+  }
+}
+
+void Watch::end_job(const std::string& reason) {
+  if (asked_for_floor_at_) return;
+  reason_to_end_ = reason;
+  ask_for_floor();
+}
+
+void Watch::ask_for_floor() {
+  asked_for_floor_at_ = last_news_ = Clock::now();
+  post_.send(0, Topic::kAskForFloor);
+}
+
+bool Watch::has_floor() const {
+  return floor_is_ours_ ||
+         (asked_for_floor_at_ && seconds_since(*asked_for_floor_at_) > kSecondsForFloor);
+}
+
+void Watch::take_floor() {
+  Lock lock(mutex_);
+  if (!asked_for_floor_at_) ask_for_floor();
+  step_until(lock, [&] { return has_floor(); });
+}
+
+void Watch::add(const std::shared_ptr<Group>& group) {
+  const Lock lock(mutex_);
+  groups_.insert(group);
+  if (group->has_collectives) agreement_.add(group);
+}
+
+void Watch::remove(const std::shared_ptr<Group>& group) {
+  Lock lock(mutex_);
+  if (group->has_collectives) {
+    step_until(lock, [&] { return agreement_.is_settled(*group); });
+    agreement_.remove(*group);
+  }
+  count_derivatives(*group);
+  groups_.erase(group);
+}
+
+void Watch::remove_at_exit(const std::shared_ptr<Group>& group) {
+  const Lock lock(mutex_);
+  count_derivatives(*group);
+}
+
+std::uint64_t Watch::begin_wait(LongWait wait, Clock::time_point since) {
+  const Lock lock(mutex_);
+  wait.serial = ++waits_begun_;
+  waits_.emplace(waits_begun_, OwnWait{std::move(wait), since});
+  return waits_begun_;
+}
+
+void Watch::end_wait(std::uint64_t serial) {
+  const Lock lock(mutex_);
+  waits_.erase(serial);
+}
+
+void Watch::dispute(const Group& group, int peer) {
+  Lock lock(mutex_);
+  agreement_.dispute(group, peer);
+  const Clock::time_point start = Clock::now();
+  step_until(lock, [&] { return seconds_since(start) > 2 * kSecondsForFloor; });
+}
+
+void Watch::set_exited() {
+  const Lock lock(mutex_);
+  exited_ = true;
+  for (const auto& [peer, derivatives] : derivatives_) {
+    if (derivatives.sent == 0) continue;
+    post_.send(peer, Topic::kDerivatives,
+               Claim{derivatives.sent, site_at(derivatives.last_sent).text()});
+    ++unconfirmed_claims_;
+  }
+}
+
+void Watch::set_threaded() {
+  const Lock lock(mutex_);
+  threaded_ = true;
+}
+
+// No rank leaves before all have, so each can still answer for itself and none misses a mistake.
+void Watch::take_leave() {
+  Lock lock(mutex_);
+  stopping_ = true;
+  lock.unlock();
+  wake_.notify_one();
+  thread_.join();
+  lock.lock();
+
+  step_until(lock, [&] {
+    return unconfirmed_claims_ == 0 && !asked_for_floor_at_ &&
+           std::all_of(groups_.begin(), groups_.end(), [&](const std::shared_ptr<Group>& group) {
+             return !group->has_collectives || agreement_.is_settled(*group);
+           });
+  });
+  mpi::Request everyone_is_done;
+  mpi::library().ibarrier(communicator_, everyone_is_done.start());
+  step_until(lock, [&] { return everyone_is_done.done() && post_.is_flushed(); });
+  post_.close();
+  the_watch = nullptr;
+}
+
+}  // namespace jaxmpi

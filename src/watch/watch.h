@@ -1,0 +1,115 @@
+// A thread in each rank that turns mistakes into a message and the end of the job.
+//
+// Calls only write to their group's journal and, once they have waited a while, register here. The
+// thread wakes ten times a second and talks to the other ranks' threads, off the data's path.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+
+#include "base/clock.h"
+#include "watch/agreement.h"
+#include "watch/census.h"
+
+namespace jaxmpi {
+
+class Watch {
+ public:
+  // `communicator` is the watch's own. The watch ends itself when MPI is finalized.
+  static void start(mpi::Handle communicator, int rank, int size);
+
+  // Null in a job of one rank.
+  static Watch* get();
+
+  void add(const std::shared_ptr<Group>& group);
+
+  // The group has made its last call. This returns once its neighbours have made the same.
+  void remove(const std::shared_ptr<Group>& group);
+
+  // As `remove`, but the wait comes when MPI is finalized.
+  void remove_at_exit(const std::shared_ptr<Group>& group);
+
+  std::uint64_t begin_wait(LongWait wait, Clock::time_point since);
+  void end_wait(std::uint64_t serial);
+
+  // Has the watch explain why this rank and `peer` differ, and end the job.
+  void dispute(const Group& group, int peer);
+
+  // Returns when this rank may say why the job ends. If another was first, the job ends before.
+  void take_floor();
+
+  void set_exited();
+  void set_threaded();
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  struct OwnWait {
+    LongWait wait;
+    Clock::time_point since;
+    int nudges = 0;
+  };
+  struct Derivatives {
+    std::uint64_t sent = 0;
+    std::uint64_t received = 0;
+    SiteIndex last_sent = 0;
+  };
+
+  Watch(mpi::Handle communicator, int rank, int size);
+
+  void run();
+  void step();
+  void read(const Note& note);
+  void mind_waits();
+  State own_state(std::uint64_t roll);
+  void check_derivatives();
+  void end_job(const std::string& reason);
+  void ask_for_floor();
+  bool has_floor() const;
+  void count_derivatives(const Group& group);
+  void take_leave();
+
+  // Steps until `done`, quickly at first.
+  template <class Done>
+  void step_until(Lock& lock, Done done);
+
+  mpi::Handle communicator_;
+  int rank_;
+  int size_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::thread thread_;
+  bool stopping_ = false;
+  Clock::time_point last_news_;
+
+  Post post_;
+  Agreement agreement_;
+  std::optional<Census> census_;
+  std::set<std::shared_ptr<Group>> groups_;
+  std::map<std::uint64_t, OwnWait> waits_;
+  std::uint64_t waits_begun_ = 0;
+  bool exited_ = false;
+  Clock::time_point idle_since_;  // when this rank exited or failed
+  bool has_reported_idleness_ = false;
+  bool threaded_ = false;
+
+  std::map<int, Derivatives> derivatives_;  // by peer, in groups that have made their last call
+  std::vector<Note> derivative_claims_;
+  int unconfirmed_claims_ = 0;
+
+  std::string reason_to_end_;
+  std::optional<Clock::time_point> asked_for_floor_at_;
+  bool floor_is_ours_ = false;
+  bool floor_is_given_ = false;  // on rank 0
+};
+
+// Ends all ranks.
+[[noreturn]] void abort_job(int status);
+
+}  // namespace jaxmpi
