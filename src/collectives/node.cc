@@ -67,6 +67,7 @@ void Node::release(Ranks sources) {
 template <class Sent, class Use>
 void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent, Use use) {
   if (size_ == 1) {
+    if (pattern.zero_output) payload.zero(payload.whole());
     sent(payload.whole());
     use(payload.whole());
     return;
