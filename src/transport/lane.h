@@ -15,7 +15,10 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <utility>
 #include <vector>
+
+#include "base/cache.h"
 
 namespace jaxmpi {
 
@@ -50,10 +53,12 @@ class Lane {
   // `data` lies in the claimed chunk, and `can_post(peer)` holds.
   void post(int peer, std::uint64_t label, std::span<const std::byte> data) {
     Peer& to = peers_[peer];
-    Slot& slot = to.outbox[to.posted % kSlotCount];
+    Slot& slot = slot_at(to.outbox, to.posted);
     ++to.posted;
-    if (data.size() <= kInlineBytes) {
-      std::memcpy(slot.data.data(), data.data(), data.size());
+    if (data.size() <= inline_bytes_) {
+      std::memcpy(slot.data(), data.data(), data.size());
+      next_slot_ = {slot_at(to.outbox, to.posted).bytes(), sizeof(Slot) + data.size()};
+      has_unfinished_post_ = true;
     } else {
       readers_[claimed_].push_back({peer, to.posted});
     }
@@ -66,52 +71,62 @@ class Lane {
 
   // The oldest message from `peer`, if there is one. It stays valid until it is released.
   Message peek(int peer) {
+    // A poll that comes before the peer's write takes the slot's line away from it, and the line
+    // must then cross between the cores three times. Waiting for our own write keeps ranks in step.
+    if (std::exchange(has_unfinished_post_, false)) cache::finish_stores();
     Peer& from = peers_[peer];
-    const Slot& slot = from.inbox[from.taken % kSlotCount];
+    Slot& slot = slot_at(from.inbox, from.taken);
+    cache::fetch_for_reading(slot.bytes(), from.likely_bytes);
     if (slot.position.load(std::memory_order_acquire) != from.taken + 1) return {};
     from.known_taken = std::max(from.known_taken, slot.taken);
-    const std::byte* data =
-        slot.size <= kInlineBytes ? slot.data.data() : from.chunks + slot.offset;
-    return {slot.label, {data, slot.size}};
+    const bool is_inline = slot.size <= inline_bytes_;
+    from.likely_bytes = is_inline ? sizeof(Slot) + slot.size : 0;
+    return {slot.label, {is_inline ? slot.data() : from.chunks + slot.offset, slot.size}};
   }
 
   void release(int peer) {
     Peer& from = peers_[peer];
     from.our_receipt->taken.store(++from.taken, std::memory_order_release);
+    const std::span<const std::byte> next = std::exchange(next_slot_, {});
+    cache::fetch_for_writing(next.data(), next.size());
   }
 
  private:
-  static constexpr std::size_t kInlineBytes = 96;
-
-  // Two cache lines, because processors fetch lines in pairs.
-  struct alignas(128) Slot {
+  // Room for a short message follows it.
+  struct Slot {
     std::atomic<std::uint64_t> position;
     std::uint64_t taken;  // the sender's receipt, which saves fetching it when traffic is two-way
     std::uint64_t label;
     std::uint32_t size;
     std::uint32_t offset;
-    std::array<std::byte, kInlineBytes> data;
+
+    std::byte* bytes() { return reinterpret_cast<std::byte*>(this); }
+    std::byte* data() { return bytes() + sizeof(Slot); }
   };
 
+  // Two cache lines, because processors fetch lines in pairs.
   struct alignas(128) Receipt {
     std::atomic<std::uint64_t> taken;
   };
 
-  // A segment starts with one of these for each peer; its chunks follow.
-  struct Port {
-    std::array<Slot, kSlotCount> outbox;
-    Receipt receipt;
-  };
+  // A segment starts with a port for each peer, which is a ring and a receipt. Its chunks follow.
+  static std::size_t slot_bytes(std::size_t ranks);
+  static std::size_t port_bytes(std::size_t ranks);
+
+  Slot& slot_at(std::byte* ring, std::uint64_t position) const {
+    return *reinterpret_cast<Slot*>(ring + position % kSlotCount * (sizeof(Slot) + inline_bytes_));
+  }
 
   struct Peer {
-    Slot* outbox;
-    const Slot* inbox;
+    std::byte* outbox;
+    std::byte* inbox;
     Receipt* our_receipt;
     const Receipt* their_receipt;
     const std::byte* chunks;
     std::uint64_t posted = 0;
     std::uint64_t taken = 0;
     std::uint64_t known_taken = 0;  // of our messages, by the peer; it may lag
+    std::size_t likely_bytes = 0;   // of the next slot, going by the last
   };
 
   struct Reader {
@@ -127,7 +142,10 @@ class Lane {
   std::array<std::vector<Reader>, kChunkCount> readers_;
   std::byte* chunks_;
   std::size_t chunk_bytes_;
+  std::size_t inline_bytes_;
   std::size_t claimed_ = 0;
+  std::span<const std::byte> next_slot_;  // what the next post is likely to write
+  bool has_unfinished_post_ = false;
 };
 
 }  // namespace jaxmpi

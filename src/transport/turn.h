@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "base/cache.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "transport/communicator.h"
@@ -85,7 +86,7 @@ class Turn {
     void pause(Describe describe) {
       if (polls_ == 0) first_tick_ = ticks();
       if (polls_++ < turn_.spins_) {
-        relax();
+        cache::relax();
       } else if (give_way()) {
         LongWait wait = turn_.new_wait();
         describe(wait);
@@ -110,14 +111,6 @@ class Turn {
     }
 
    private:
-    static void relax() {
-#if defined(__x86_64__)
-      __builtin_ia32_pause();
-#elif defined(__aarch64__)
-      asm volatile("yield");
-#endif
-    }
-
     // Says whether the time has come to register.
     bool give_way();
     void register_with_watch(LongWait wait);
