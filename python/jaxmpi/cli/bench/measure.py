@@ -108,7 +108,10 @@ def main(arguments: argparse.Namespace) -> None:
     jax.config.update("jax_enable_x64", True)
     results = _collect(arguments)
     if jm.world.rank == 0:
-        (output.print_json if arguments.json else output.print_table)(results)
+        if arguments.json:
+            output.print_json(results)
+        elif results.rows:
+            output.print_table(results)
         for name, size in results.out_of_memory.items():
             print(f"jaxmpi: not enough memory for {name} of {format_size(size)}", file=sys.stderr)
         if arguments.plot and results.rows:

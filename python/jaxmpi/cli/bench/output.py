@@ -71,4 +71,6 @@ def save_plot(results: Results, path: Path) -> None:
     times.set(xlabel="size", ylabel="time (µs)", yscale="log")
     bandwidths.set(xlabel="size", ylabel="bus bandwidth (GB/s)", ylim=0)
     times.legend()
+    for axes in (times, bandwidths):
+        axes.tick_params("x", labelrotation=30)
     figure.savefig(path)
