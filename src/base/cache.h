@@ -24,7 +24,7 @@ inline void fetch_for_writing(const std::byte* data, std::size_t bytes) {
 // Later loads do not start, even speculatively, before earlier stores have left the core.
 inline void finish_stores() {
 #if defined(__x86_64__)
-  asm volatile("mfence; lfence" ::: "memory");
+  asm volatile("lock orq $0, (%%rsp); lfence" ::: "memory", "cc");
 #elif defined(__aarch64__)
   asm volatile("dsb ishst; isb" ::: "memory");
 #endif

@@ -58,7 +58,6 @@ class Lane {
     if (data.size() <= inline_bytes_) {
       std::memcpy(slot.data(), data.data(), data.size());
       next_slot_ = {slot_at(to.outbox, to.posted).bytes(), sizeof(Slot) + data.size()};
-      has_unfinished_post_ = true;
     } else {
       readers_[claimed_].push_back({peer, to.posted});
     }
@@ -71,9 +70,7 @@ class Lane {
 
   // The oldest message from `peer`, if there is one. It stays valid until it is released.
   Message peek(int peer) {
-    // A poll that comes before the peer's write takes the slot's line away from it, and the line
-    // must then cross between the cores three times. Waiting for our own write keeps ranks in step.
-    if (std::exchange(has_unfinished_post_, false)) cache::finish_stores();
+    if (!next_slot_.empty()) get_in_step();
     Peer& from = peers_[peer];
     Slot& slot = slot_at(from.inbox, from.taken);
     cache::fetch_for_reading(slot.bytes(), from.likely_bytes);
@@ -87,8 +84,6 @@ class Lane {
   void release(int peer) {
     Peer& from = peers_[peer];
     from.our_receipt->taken.store(++from.taken, std::memory_order_release);
-    const std::span<const std::byte> next = std::exchange(next_slot_, {});
-    cache::fetch_for_writing(next.data(), next.size());
   }
 
  private:
@@ -114,7 +109,17 @@ class Lane {
   static std::size_t port_bytes(std::size_t ranks);
 
   Slot& slot_at(std::byte* ring, std::uint64_t position) const {
-    return *reinterpret_cast<Slot*>(ring + position % kSlotCount * (sizeof(Slot) + inline_bytes_));
+    // Out of order, or the processor would read ahead into slots that are about to be written.
+    const std::size_t index = position * 27 % kSlotCount;
+    return *reinterpret_cast<Slot*>(ring + index * (sizeof(Slot) + inline_bytes_));
+  }
+
+  // A slot that we already own, and write before the peer polls it, crosses between the cores once
+  // instead of three times. If neither rank polls until its own write is out, both stay that early.
+  void get_in_step() {
+    cache::finish_stores();
+    cache::fetch_for_writing(next_slot_.data(), next_slot_.size());
+    next_slot_ = {};
   }
 
   struct Peer {
@@ -145,7 +150,6 @@ class Lane {
   std::size_t inline_bytes_;
   std::size_t claimed_ = 0;
   std::span<const std::byte> next_slot_;  // what the next post is likely to write
-  bool has_unfinished_post_ = false;
 };
 
 }  // namespace jaxmpi
