@@ -1,0 +1,151 @@
+#include <gtest/gtest.h>
+
+#include <complex>
+#include <numbers>
+#include <random>
+#include <vector>
+
+#include "base/error.h"
+#include "fft/builtin_engine.h"
+#include "fft/pipeline.h"
+#include "fft/route.h"
+#include "fft/transform.h"
+
+namespace jaxmpi::fft {
+namespace {
+
+using Line = std::vector<std::complex<double>>;
+
+Line by_definition(Line in, LineType type) {
+  const Index length = type.length;
+  for (Index k = std::ssize(in); k < length; ++k) in.push_back(std::conj(in[length - k]));
+  const bool forward = type.kind == Kind::kForward || type.kind == Kind::kRealForward;
+  Line roots, out(length);
+  for (Index k = 0; k < length; ++k) {
+    roots.push_back(std::polar(1.0, (forward ? -2 : 2) * std::numbers::pi * k / length));
+  }
+  for (Index k = 0; k < length; ++k) {
+    for (Index j = 0; j < length; ++j) out[k] += in[j] * roots[j * k % length];
+  }
+  return out;
+}
+
+// Lines that are the rows of a matrix, or its columns.
+template <class T>
+struct Matrix {
+  Index count, length, parts;
+  bool columns;
+  std::vector<T> numbers = std::vector<T>(count * length * parts);
+
+  Index step() const { return parts * (columns ? count : 1); }
+  Index gap() const { return parts * (columns ? 1 : length); }
+  template <class Byte>
+  Lines<Byte> lines() {
+    return {reinterpret_cast<Byte*>(numbers.data()), step() * Index{sizeof(T)},
+            gap() * Index{sizeof(T)}};
+  }
+  Line line(Index index) const {
+    Line values;
+    for (Index j = 0; j < length; ++j) {
+      const T* at = &numbers[index * gap() + j * step()];
+      values.emplace_back(at[0], parts == 2 ? at[1] : 0);
+    }
+    return values;
+  }
+};
+
+template <class T>
+void check_builtin(LineType type, bool columns_in, bool columns_out, double tolerance) {
+  constexpr Index kCount = 19;
+  const bool real_in = type.kind == Kind::kRealForward, real_out = type.kind == Kind::kRealBackward;
+  Matrix<T> in{kCount, real_in ? type.length : type.modes(), real_in ? 1 : 2, columns_in};
+  std::mt19937 random(type.length);
+  for (T& number : in.numbers) number = std::uniform_real_distribution<T>(-1, 1)(random);
+
+  const auto with = [&](InstructionSet set) {
+    Matrix<T> out{kCount, real_out ? type.length : type.modes(), real_out ? 1 : 2, columns_out};
+    const auto transform = plan_builtin_lines(type, set);
+    struct alignas(64) CacheLine {};
+    std::vector<CacheLine> scratch(transform->scratch_bytes() / 64);
+    Prefetcher idle;
+    transform->run(
+        {in.template lines<const std::byte>(), out.template lines<std::byte>(), kCount, 0.5},
+        reinterpret_cast<std::byte*>(scratch.data()), idle);
+    return out;
+  };
+  const Matrix<T> out = with(InstructionSet::kPortable);
+  for (const InstructionSet set : {InstructionSet::kAvx2, InstructionSet::kAvx512}) {
+    if (set > best_instruction_set()) continue;
+    ASSERT_EQ(with(set).numbers, out.numbers) << type.length;
+  }
+  for (const Index index : {0, 5, 10, 18}) {
+    const Line expected = by_definition(in.line(index), type), actual = out.line(index);
+    for (Index k = 0; k < out.length; ++k) {
+      const auto error = 2.0 * actual[k] - (real_out ? expected[k].real() : expected[k]);
+      ASSERT_LT(std::abs(error), tolerance * std::sqrt(type.length)) << type.length << " " << k;
+    }
+  }
+}
+
+TEST(BuiltinEngine, MatchesTheDefinitionWithEveryInstructionSet) {
+  Indices lengths{97, 121, 143, 150, 202, 256, 289, 360, 1024};
+  for (Index length = 1; length <= 40; ++length) lengths.push_back(length);
+  int variant = 0;
+  for (const Index length : lengths) {
+    for (const Kind kind :
+         {Kind::kForward, Kind::kBackward, Kind::kRealForward, Kind::kRealBackward}) {
+      const bool columns_in = ++variant % 3 == 0, columns_out = variant % 5 < 2;
+      check_builtin<float>({kind, length, false}, columns_in, columns_out, 2e-6);
+      check_builtin<double>({kind, length, true}, columns_out, columns_in, 2e-14);
+    }
+  }
+}
+
+using Grid = std::vector<int>;
+
+std::vector<Grid> grids_on_route(const Indices& shape, const Grid& grid, bool real = false) {
+  const std::vector<int> axes{0, 1, 2};
+  std::vector<Grid> grids;
+  for (const Stage& stage : plan_route(Decomposition::even(shape, grid), axes, real)) {
+    grids.push_back(stage.after.grid());
+  }
+  return grids;
+}
+
+TEST(Route, TakesTheFewestExchangesThatKeepRanksBusy) {
+  using Grids = std::vector<Grid>;
+  const Indices cube{256, 256, 256};
+  EXPECT_EQ(grids_on_route(cube, {4, 1, 1}), (Grids{{4, 1, 1}, {1, 4, 1}}));
+  EXPECT_EQ(grids_on_route(cube, {2, 2, 1}), (Grids{{2, 2, 1}, {1, 1, 4}}));
+  EXPECT_EQ(grids_on_route(cube, {32, 32, 1}).size(), 3U);
+  EXPECT_EQ(grids_on_route(cube, {1, 1, 2}, true), (Grids{{1, 1, 2}, {2, 1, 1}, {1, 2, 1}}));
+}
+
+TEST(Transform, NeedsLittleMoreThanABlockOfWorkspace) {
+  for (const Grid& grid : {Grid{1, 1, 1}, Grid{2, 1, 1}, Grid{2, 2, 1}, Grid{2, 2, 2}}) {
+    for (const int flags : {0, 1, 2, 3}) {
+      const Transform transform({.physical = Decomposition::even(Indices{256, 256, 256}, grid),
+                                 .axes = {0, 1, 2},
+                                 .real = flags % 2 == 1,
+                                 .inverse = flags / 2 == 1},
+                                0);
+      const double blocks = grid[2] == 1 ? 0.06 : 1.1;
+      EXPECT_LT(transform.workspace_bytes(), blocks * transform.output_bytes()) << flags;
+    }
+  }
+}
+
+TEST(Pipeline, KeepsTheOrderOfSecondHalvesAndStopsAtAnError) {
+  std::vector<std::size_t> held(4), order;
+  const Task first = [&](std::size_t task, int thread) { held[thread] = task; };
+  const Task second = [&](std::size_t task, int thread) {
+    if (task == 50) fail("on purpose");
+    order.push_back(held[thread]);
+  };
+  EXPECT_THROW(run_pipeline(100, 4, first, second), Error);
+  ASSERT_EQ(order.size(), 50U);
+  for (std::size_t task = 0; task < order.size(); ++task) EXPECT_EQ(order[task], task);
+}
+
+}  // namespace
+}  // namespace jaxmpi::fft
