@@ -43,6 +43,7 @@ class Operation:
     comm: Communicator
 
     target: ClassVar[str | None]  # the XLA handler, or None for the identity
+    repeatable: ClassVar[bool] = False  # jax.checkpoint may run it again, not keep its results
 
     def results(self, leaves: Types) -> Types:
         return leaves
