@@ -1,6 +1,7 @@
 """The public names. Importing this module starts MPI."""
 
 from jaxmpi import _ending
+from jaxmpi._autotune import autotune
 from jaxmpi._collectives import (
     allgather,
     alltoall,
@@ -13,6 +14,7 @@ from jaxmpi._collectives import (
 )
 from jaxmpi._communicator import Communicator, world
 from jaxmpi._decomposition import Decomposition, redistribute
+from jaxmpi._fft import FFT
 from jaxmpi._messages import ANY_SOURCE, ANY_TAG, recv, send, sendrecv
 from jaxmpi._options import options
 from jaxmpi._reductions import allreduce, reduce, reduce_scatter, scan, shared, total
@@ -23,11 +25,13 @@ from jaxmpi._waiting import flush
 __all__ = [
     "ANY_SOURCE",
     "ANY_TAG",
+    "FFT",
     "Communicator",
     "Decomposition",
     "allgather",
     "allreduce",
     "alltoall",
+    "autotune",
     "barrier",
     "bcast",
     "flush",

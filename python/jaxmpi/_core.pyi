@@ -1,5 +1,5 @@
 from collections.abc import Callable, Sequence
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 class Collective(IntEnum):
     allreduce = 0
@@ -33,6 +33,19 @@ class Layout:
     def block_shape(self, rank: int) -> tuple[int, ...]: ...
 
 def candidate_grids(shape: Sequence[int], ranks: int, wanted: Sequence[int]) -> list[list[int]]: ...
+
+class FftEngine(Enum):
+    auto = 0
+    builtin = 1
+    mkl = 2
+    fftw = 3
+
+def set_mkl_path(path: str) -> None: ...
+def fft_engine_takes(engine: FftEngine, length: int) -> bool: ...
+def fft_route(
+    layout: Layout, axes: Sequence[int], real: bool
+) -> list[tuple[Layout, list[int], Layout]]: ...
+def fft_workspace_bytes(attributes: Sequence[int], rank: int) -> int: ...
 
 REDUCTIONS: list[str]
 DTYPES: list[str]

@@ -38,6 +38,7 @@ class Node:
     rank: int
     size: int
     crowded: bool  # some ranks must share a core
+    cores: int  # this rank's share
     node_of: list[int]  # for the core, to which ranks without a window are nodes of their own
     leaders: MPI.Comm
     window: MPI.Win | None
@@ -55,11 +56,11 @@ class Node:
             self.leaders.Free()
 
 
-def _is_crowded(machine: MPI.Comm) -> bool:
+def _cores_per_rank(machine: MPI.Comm) -> int:
     masks = machine.allgather(usable_cpus())
     ours = masks[machine.rank]
     rivals = [mask for mask in masks if mask & ours]
-    return len(rivals) > len(set().union(*rivals))
+    return len(set().union(*rivals)) // len(rivals)
 
 
 def _open_window(node: MPI.Intracomm, chunk_bytes: int) -> MPI.Win:
@@ -74,7 +75,8 @@ def _open_window(node: MPI.Intracomm, chunk_bytes: int) -> MPI.Win:
 def find_node(everyone: MPI.Intracomm, crowded: bool) -> Node:
     """Collective. `crowded` says what is already known from a larger group."""
     machine = everyone.Split_type(MPI.COMM_TYPE_SHARED, everyone.rank)
-    crowded |= _is_crowded(machine)
+    cores = _cores_per_rank(machine)
+    crowded |= cores == 0
     # Half is left for MPI and for other communicators. Too full a tmpfs would end in SIGBUS.
     room = machine.allreduce(free_shared_bytes(), MPI.MIN) // 2 // machine.size
     most = min(settings["ranks_per_node"] or machine.size, _core.MOST_NODE_RANKS)
@@ -87,7 +89,7 @@ def find_node(everyone: MPI.Intracomm, crowded: bool) -> Node:
     everyone.Allgather(np.array(leader, np.int32), leader_of)  # and all segments are zero after it
     node_of = np.unique(leader_of, return_inverse=True)[1].tolist()
     leaders = everyone.Split(0 if leader == everyone.rank else MPI.UNDEFINED, everyone.rank)
-    found = Node(node.rank, node.size, crowded, node_of, leaders, window, chunk_bytes)
+    found = Node(node.rank, node.size, crowded, cores or 1, node_of, leaders, window, chunk_bytes)
     node.Free()
     machine.Free()
     return found

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import jax
+
 from jaxmpi import _core
 from jaxmpi._waiting import wait_for_programs
 from jaxmpi.cli.values import parse_size
 
+FFT_ENGINES = ("auto", "builtin", "mkl", "fftw", "xla")
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     **dict.fromkeys(("0", "false", "no", "off"), False),
@@ -49,6 +52,12 @@ def _writable_file(text: str) -> str | None:
 _DURATION = "a number of seconds, or 0 or None for never"
 _TRACED_CALLS = 100_000
 
+
+def _retrace(name: str) -> Callable[[Any], None]:
+    """For a setting that is read while tracing, which compiled functions would never see."""
+    return lambda value: jax.clear_caches() if settings.get(name, value) != value else None
+
+
 _OPTIONS = {
     "node_local": _switch(True, _core.set_node_local),
     "mpi_message_bytes": _Option(
@@ -66,6 +75,18 @@ _OPTIONS = {
         "a file in a folder that can be written",
         _writable_file,
         lambda path: _core.start_timeline(_TRACED_CALLS if path else 0),
+    ),
+    "fft_engine": _Option(
+        "auto",
+        f"one of {', '.join(FFT_ENGINES)}",
+        lambda text: text.lower() if text.lower() in FFT_ENGINES else None,
+        _retrace("fft_engine"),
+    ),
+    "fft_threads": _Option(
+        0,
+        "from 1 to 1024, or 0 for a rank's cores",
+        _between(int, 0, 1024),
+        _retrace("fft_threads"),
     ),
 }
 

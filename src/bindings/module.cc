@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/collective_handler.h"
+#include "bindings/fft_module.h"
 #include "bindings/handler.h"
 #include "bindings/layout_module.h"
 #include "bindings/watch_module.h"
@@ -105,4 +106,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   jaxmpi::bindings::define_functions(module);
   jaxmpi::bindings::define_watch(module);
   jaxmpi::bindings::define_layouts(module);
+  jaxmpi::bindings::define_fft(module);
 }

@@ -26,6 +26,7 @@ MODULES = {
     "permute": "collectives",
     "sendrecv": "collectives",
     "barrier": "collectives",
+    "fft": "fft",
 }
 _DTYPES = (
     *("bool", "float8_e4m3fn", "float8_e5m2", "bfloat16", "float16", "float32", "float64"),
