@@ -9,9 +9,11 @@ from contextlib import suppress
 import pytest
 
 
-def jaxmpi(*arguments, env=None, timeout=60, cwd=None):
+def jaxmpi(*arguments, env=None, timeout=60, cwd=None, hosts=None):
     """Runs the command line, with `env` added to ours. A job that hangs fails the test."""
     command = [sys.executable, "-m", "jaxmpi", *map(str, arguments)]
+    if hosts:
+        command, env = hosts.prefix + command, hosts.env | (env or {})
     with subprocess.Popen(
         command,
         env=os.environ | {name: str(value) for name, value in (env or {}).items()},
