@@ -1,6 +1,8 @@
 """Whether the launcher and the MPI library agree on what job this is."""
 
 import os
+import sys
+import time
 from typing import NamedTuple
 
 
@@ -24,6 +26,13 @@ def launch() -> Launch | None:
         if rank.isdigit() and size.isdigit():
             return Launch(launcher, int(rank), int(size))
     return None
+
+
+def let_first_rank_speak(problem: str | None = None) -> None:
+    """Ends every other process, late enough for the first to say why the job cannot start."""
+    if (found := launch()) and found.rank != 0:
+        time.sleep(3)
+        sys.exit(f"jaxmpi: rank {found.rank}: {problem}" if problem else 1)
 
 
 def mismatch(world_size: int, library: str) -> str | None:

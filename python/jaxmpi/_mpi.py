@@ -35,9 +35,7 @@ def _check_launcher() -> None:
     problem = _launch.mismatch(MPI.COMM_WORLD.size, library_name())
     if problem is None or settings["coupled"]:
         return
-    if (found := _launch.launch()) and found.rank != 0:
-        time.sleep(2)  # the first process says why, and the launcher must not end it before then
-        sys.exit(1)
+    _launch.let_first_rank_speak()
     raise ImportError(problem)
 
 

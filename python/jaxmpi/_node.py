@@ -23,6 +23,10 @@ def free_shared_bytes() -> int:
     return shutil.disk_usage(_SHARED_MEMORY).free if os.path.isdir(_SHARED_MEMORY) else sys.maxsize
 
 
+def total_shared_bytes() -> int | None:
+    return shutil.disk_usage(_SHARED_MEMORY).total if os.path.isdir(_SHARED_MEMORY) else None
+
+
 def _chunk_bytes(ranks: int, room: int) -> int:
     """The largest useful chunk with which the window fits in `room`, or 0."""
     chunk = min(32 * ranks, 512) << 10

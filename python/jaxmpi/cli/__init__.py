@@ -2,13 +2,13 @@
 
 import argparse
 
-from jaxmpi.cli import bench, run
+from jaxmpi.cli import bench, doctor, run
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="jaxmpi", description="MPI for JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (run, bench):
+    for command in (run, doctor, bench):
         command.add_parser(commands)
     arguments = parser.parse_args()
     arguments.command(arguments)
