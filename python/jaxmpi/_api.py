@@ -1,6 +1,6 @@
 """The public names. Importing this module starts MPI."""
 
-from jaxmpi import _ending
+from jaxmpi import _ending, compat
 from jaxmpi._autotune import autotune
 from jaxmpi._collectives import (
     allgather,
@@ -34,6 +34,7 @@ __all__ = [
     "autotune",
     "barrier",
     "bcast",
+    "compat",
     "flush",
     "gather",
     "jit",

@@ -163,10 +163,12 @@ def sendrecv(
     dest: Any,
     source: Any,
     tag: Any = 0,
+    recv_tag: Any = ANY_TAG,
     status: MPI.Status | None = None,
     comm: Comm = None,
 ) -> Any:
-    """Sends `x` under `tag` while it receives from `source` under any, so a ring cannot hang."""
+    """Sends `x` under `tag` while it receives under `recv_tag`, so a ring cannot hang."""
     comm = resolve(comm)
-    addresses = _peer("dest", dest, comm), _tag(tag), _peer("source", source, comm), ANY_TAG
+    sender = _peer("source", source, comm), _tag(recv_tag, may_be_any=True)
+    addresses = _peer("dest", dest, comm), _tag(tag), *sender
     return _message(comm, "sendrecv", x, like, status, *addresses)

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from jaxmpi import compat
 from jaxmpi.cli import rank
 from jaxmpi.cli.launcher import LauncherError, find_launcher, leave_parents_job, loaded_library
 from jaxmpi.cli.values import at_least
@@ -16,13 +17,16 @@ from jaxmpi.cli.values import at_least
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "run",
-        usage="jaxmpi run [-h] -n N (SCRIPT.py | -m MODULE | EXECUTABLE) [ARGUMENT ...]",
+        usage="jaxmpi run [-h] -n N [--compat] (SCRIPT.py | -m MODULE | EXECUTABLE) [ARGUMENT ...]",
         help="start a program on N ranks",
         description="Start a program with the launcher of the MPI that mpi4py loads, "
         "each rank bound to its own share of the cores.",
     )
     parser.add_argument(
         "-n", "-np", "--ranks", type=at_least(1), required=True, metavar="N", help="how many ranks"
+    )
+    parser.add_argument(
+        "--compat", action="store_true", help="let jaxmpi stand in for mpi4jax and jaxdecomp"
     )
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a Python module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="what each rank runs")
@@ -33,6 +37,9 @@ def _run(arguments: argparse.Namespace) -> None:
     program = arguments.program
     if arguments.module:
         program = ["-m", *arguments.module, *program]
+    if arguments.compat:
+        paths = [compat.REDIRECTS, os.environ.get("PYTHONPATH")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     launch(arguments.ranks, program[1:] if program[:1] == ["--"] else program)
 
 
