@@ -1,7 +1,14 @@
-// Hints to the processor's caches. None changes a result.
+// Ways to steer the processor's caches. None changes a result.
 #pragma once
 
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 
 #include "base/bytes.h"
 
@@ -29,6 +36,34 @@ inline void finish_stores() {
   asm volatile("dsb ishst; isb" ::: "memory");
 #endif
 }
+
+inline constexpr auto copy = [](std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::memcpy(to, from, bytes);
+};
+
+// `stream` copies to memory, past the caches. Nothing but `finish_streams` orders its stores.
+#if defined(__x86_64__)
+inline constexpr bool kCanStream = true;
+
+inline constexpr auto stream = [](std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::size_t at = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kCacheLine);
+  std::memcpy(to, from, at);
+  for (; at + kCacheLine <= bytes; at += kCacheLine) {
+    const auto* source = reinterpret_cast<const __m128i*>(from + at);
+    auto* target = reinterpret_cast<__m128i*>(to + at);
+    for (int part = 0; part < 4; ++part) {
+      _mm_stream_si128(target + part, _mm_loadu_si128(source + part));
+    }
+  }
+  std::memcpy(to + at, from + at, bytes - at);
+};
+
+inline void finish_streams() { _mm_sfence(); }
+#else
+inline constexpr bool kCanStream = false;
+inline constexpr auto stream = copy;
+inline void finish_streams() {}
+#endif
 
 inline void relax() {
 #if defined(__x86_64__)

@@ -36,6 +36,11 @@ std::byte* Node::claim() {
   return turn_.wait([&] { return turn_.communicator().lane().try_claim(); });
 }
 
+void Node::copy_in(const Payload& payload, int block, Range range, std::byte* chunk) {
+  turn_.communicator().lane().writer().write(
+      range.size(), [&](auto copy) { payload.read(block, range, chunk, copy); });
+}
+
 void Node::post(int peer, std::span<const std::byte> data) {
   Lane& lane = turn_.communicator().lane();
   turn_.wait([&] { return lane.can_post(peer); });
@@ -78,10 +83,10 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent,
 
   const auto send = [&](Range range) {
     std::byte* data = claim();
-    if (!pattern.block_per_target) payload.read(0, range, data);
+    if (!pattern.block_per_target) copy_in(payload, 0, range, data);
     for (int target = pattern.targets.begin; target < pattern.targets.end; ++target) {
       if (target == rank_) continue;
-      if (pattern.block_per_target) payload.read(target, range, data);
+      if (pattern.block_per_target) copy_in(payload, target, range, data);
       post(target, {data, range.size()});
       if (pattern.block_per_target) data += round_up(range.size(), kCacheLine);
     }
@@ -156,19 +161,21 @@ void Node::reduce_in_parts(const Payload& payload, Fold fold, Ranks receivers) {
     for (int owner = 0; owner < round.owners.end; ++owner) {
       if (owner == rank_) continue;
       std::byte* data = chunk + owner * round.part_bytes;
-      payload.read(0, round.part(owner), data);
+      copy_in(payload, 0, round.part(owner), data);
       post(owner, {data, round.part(owner).size()});
     }
   };
   const auto fold_ours = [&](const Round& round) {
     if (!round.owners.contains(rank_)) return;
     const Range part = round.part(rank_);
-    std::byte* result = claim();
+    const std::span chunk(claim(), part.size());
     Pointers room;
-    fold_range(payload, part, peek(all(), room), 0, fold, result);
+    const Pieces pieces = peek(all(), room);
+    const std::byte* result = turn_.communicator().lane().writer().make(
+        chunk, [&](auto to) { fold_range(payload, part, pieces, 0, fold, to.data()); });
     release(all());
     for (int receiver = receivers.begin; receiver < receivers.end; ++receiver) {
-      if (receiver != rank_) post(receiver, {result, part.size()});
+      if (receiver != rank_) post(receiver, chunk);
     }
     if (receivers.contains(rank_)) payload.write(0, part, result);
   };

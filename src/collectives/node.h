@@ -83,6 +83,7 @@ class Node {
   void reduce_in_parts(const Payload& payload, Fold fold, Ranks receivers);
 
   std::byte* claim();
+  void copy_in(const Payload& payload, int block, Range range, std::byte* chunk);
   void post(int peer, std::span<const std::byte> data);
   const std::byte* peek(int peer);
   Pieces peek(Ranks sources, Pieces room);

@@ -4,7 +4,6 @@
 
 #include "fft/route.h"
 #include "fft/tiling.h"
-#include "transport/chunk_writer.h"
 
 namespace jaxmpi::fft {
 namespace {
@@ -201,15 +200,10 @@ class Pass::Builder {
 
 class Pass::Delivery final : public Packer {
  public:
-  Delivery(const Tile& tile, const Memories& memories, Turn& turn)
-      : tile_(tile), memories_(memories), turn_(turn) {}
+  Delivery(const Tile& tile, const Memories& memories) : tile_(tile), memories_(memories) {}
 
   void pack(std::size_t send, std::size_t offset, std::span<std::byte> piece) override {
-    const auto fill = [&](std::size_t within, std::span<std::byte> part) {
-      tile_.sends.boxes[send].pack({memories_.data(), memories_.size()}, offset + within, part);
-    };
-    const int lane = turn_.communicator().lane_index(tile_.sends.transfers[send].peer);
-    turn_.node_local() && lane >= 0 ? write_chunk(piece, std::cref(fill)) : fill(0, piece);
+    tile_.sends.boxes[send].pack({memories_.data(), memories_.size()}, offset, piece);
   }
 
   void unpack(std::size_t receive, std::size_t offset, std::span<const std::byte> piece) override {
@@ -219,7 +213,6 @@ class Pass::Delivery final : public Packer {
  private:
   const Tile& tile_;
   const Memories& memories_;
-  Turn& turn_;
 };
 
 Pass::Pass(const PassSpec& spec, const Block& source, const Block& target, int rank,
@@ -236,7 +229,7 @@ void Pass::compute(std::size_t tile, std::size_t next, const Memories& memories)
 void Pass::deliver(std::size_t index, const Memories& memories, Turn& turn) const {
   const Tile& tile = tiles_[index];
   if (tile.sends.transfers.empty() && tile.receives.transfers.empty()) return;
-  Delivery delivery(tile, memories, turn);
+  Delivery delivery(tile, memories);
   exchange(turn, tile.sends.transfers, tile.receives.transfers, delivery);
 }
 

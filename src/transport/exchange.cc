@@ -57,7 +57,8 @@ class Exchange {
     std::byte* chunk = lane.can_post(stream.lane_index) ? lane.try_claim() : nullptr;
     if (chunk == nullptr) return false;
     const Range range = stream.whole.piece(stream.finished++, stream.step);
-    packer_.pack(stream.index, range.begin, {chunk, range.size()});
+    lane.writer().make({chunk, range.size()},
+                       [&](auto piece) { packer_.pack(stream.index, range.begin, piece); });
     lane.post(stream.lane_index, turn_.label(), {chunk, range.size()});
     return true;
   }

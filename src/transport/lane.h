@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "base/cache.h"
+#include "transport/chunk_writer.h"
 
 namespace jaxmpi {
 
@@ -44,6 +45,7 @@ class Lane {
 
   // A chunk that no peer is reading, or null. It is the caller's until the next claim.
   std::byte* try_claim();
+  ChunkWriter& writer() { return writer_; }
 
   bool can_post(int peer) {
     Peer& to = peers_[peer];
@@ -55,9 +57,12 @@ class Lane {
     Peer& to = peers_[peer];
     Slot& slot = slot_at(to.outbox, to.posted);
     ++to.posted;
+    ++posts_;
     if (data.size() <= inline_bytes_) {
       std::memcpy(slot.data(), data.data(), data.size());
+      const bool only_posting = !next_slot_.empty();
       next_slot_ = {slot_at(to.outbox, to.posted).bytes(), sizeof(Slot) + data.size()};
+      if (only_posting) cache::fetch_for_writing(next_slot_.data(), next_slot_.size());
     } else {
       readers_[claimed_].push_back({peer, to.posted});
     }
@@ -83,10 +88,20 @@ class Lane {
 
   void release(int peer) {
     Peer& from = peers_[peer];
-    from.our_receipt->taken.store(++from.taken, std::memory_order_release);
+    // A sender that runs ahead polls the receipt, so each store to it costs us a cache miss.
+    const bool frees_a_chunk = from.likely_bytes == 0;
+    if (++from.taken % kSlotsPerReceipt == 0 || frees_a_chunk) {
+      from.our_receipt->taken.store(from.taken, std::memory_order_release);
+    }
+    const bool only_taking = std::exchange(from.posts_at_release, posts_) == posts_;
+    if (only_taking) {
+      cache::fetch_for_reading(slot_at(from.inbox, from.taken).bytes(), from.likely_bytes);
+    }
   }
 
  private:
+  static constexpr std::size_t kSlotsPerReceipt = kSlotCount / 4;
+
   // Room for a short message follows it.
   struct Slot {
     std::atomic<std::uint64_t> position;
@@ -132,6 +147,7 @@ class Lane {
     std::uint64_t taken = 0;
     std::uint64_t known_taken = 0;  // of our messages, by the peer; it may lag
     std::size_t likely_bytes = 0;   // of the next slot, going by the last
+    std::uint64_t posts_at_release = 0;
   };
 
   struct Reader {
@@ -149,7 +165,9 @@ class Lane {
   std::size_t chunk_bytes_;
   std::size_t inline_bytes_;
   std::size_t claimed_ = 0;
+  std::uint64_t posts_ = 0;
   std::span<const std::byte> next_slot_;  // what the next post is likely to write
+  ChunkWriter writer_;
 };
 
 }  // namespace jaxmpi

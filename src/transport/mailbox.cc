@@ -111,11 +111,12 @@ class Mailbox::Sender {
  private:
   enum class State : std::uint8_t { kNew, kInLane, kInMpi, kDone };
 
-  void read(Range range, std::byte* to) const {
+  template <class Copy>
+  void read(Range range, std::byte* to, Copy copy) const {
     if (copy_.data() == nullptr) {
-      payload_.read(0, range, to);
+      payload_.read(0, range, to, copy);
     } else {
-      std::memcpy(to, copy_.data() + range.begin, range.size());
+      copy(to, copy_.data() + range.begin, range.size());
     }
   }
 
@@ -131,7 +132,7 @@ class Mailbox::Sender {
     }
     const std::size_t room = round_down(lane.chunk_bytes() - header, kCacheLine);
     const Range range{sent_, std::min(payload_.bytes(), sent_ + room)};
-    read(range, chunk + header);
+    lane.writer().write(range.size(), [&](auto copy) { read(range, chunk + header, copy); });
     lane.post(lane_index_, std::bit_cast<std::uint64_t>(contents_), {chunk, header + range.size()});
     sent_ = range.end;
     state_ = sent_ == payload_.bytes() ? State::kDone : State::kInLane;
@@ -148,7 +149,7 @@ class Mailbox::Sender {
     std::byte* letter = communicator.staging(0).reserve(sizeof header + kMpiLetterBytes);
     std::memcpy(letter, &header, sizeof header);
     if (payload_.bytes() <= kMpiLetterBytes) {
-      read(payload_.whole(), letter + sizeof header);
+      read(payload_.whole(), letter + sizeof header, cache::copy);
       sent_ = payload_.bytes();
       send(letter, sizeof header + sent_, Communicator::kLetterTag);
     } else {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "base/bytes.h"
+#include "base/cache.h"
 #include "base/dtype.h"
 
 namespace jaxmpi {
@@ -69,9 +70,10 @@ class Payload {
     }
   }
 
-  void read(int block, Range range, std::byte* to) const {
+  template <class Copy = decltype(cache::copy)>
+  void read(int block, Range range, std::byte* to, Copy copy = {}) const {
     for_each_run(range, [&](const Run& run) {
-      std::memcpy(to + run.in_range, run.leaf.input_at(block, run.in_leaf), run.bytes);
+      copy(to + run.in_range, run.leaf.input_at(block, run.in_leaf), run.bytes);
     });
   }
 
