@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import pytest
 
+from hosts import Hosts
+
 
 def jaxmpi(*arguments, env=None, timeout=60, cwd=None, hosts=None):
     """Runs the command line, with `env` added to ours. A job that hangs fails the test."""
@@ -36,6 +38,14 @@ def jaxmpi(*arguments, env=None, timeout=60, cwd=None, hosts=None):
 def launch(n, *program, **options):
     """`jaxmpi run -n n program...`, with the options of `jaxmpi` above."""
     return jaxmpi("run", "-n", n, *program, **options)
+
+
+def launch_on_hosts(n, *program, hosts, **options):
+    """On new `Hosts(**hosts)`. The result also says what went over the wire and what was left."""
+    with Hosts(**hosts) as made:
+        job = launch(n, *program, hosts=made, **options)
+        job.bytes_sent, job.shared_files = made.bytes_sent(0), made.shared_files()
+    return job
 
 
 def _stop(job):

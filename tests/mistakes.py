@@ -25,6 +25,13 @@ def mistake(pattern):
     return register
 
 
+def ended_well(name, job):
+    """Not with status 0, and with the cause, said once."""
+    output = job.stdout + job.stderr
+    said_once = len(re.findall("^jaxmpi: ", output, re.MULTILINE)) <= 1
+    return job.returncode != 0 and said_once and re.search(PATTERNS[name], output) is not None
+
+
 def linger():
     """The job must not need this rank's help to end."""
     time.sleep(60)
@@ -126,13 +133,27 @@ def only_the_receiver_differentiates():
     (jax.grad(_pass_one_message) if R else _pass_one_message)(1.0)
 
 
-@mistake(r"recv float32\[2\] @one: .* 3 elements of float32, and `like` has 2")
-def like_is_too_small():
+def _receive_three_floats_into(like):
     if R == 0:
         jm.send(jnp.ones(3), 1)
     if R == 1:
-        jm.recv(jnp.ones(2), 0).block_until_ready()  # one
+        jm.recv(like, 0).block_until_ready()
     jm.barrier()
+
+
+@mistake(r"recv float32\[2\] at mistakes.* 3 elements of float32, and `like` has 2 elements")
+def like_is_too_small():
+    _receive_three_floats_into(jnp.ones(2))
+
+
+@mistake(r"3 elements of float32, and `like` has 4 elements")
+def like_is_too_large():
+    _receive_three_floats_into(jnp.ones(4))
+
+
+@mistake(r"3 elements of float32, and `like` has 3 elements of int32")
+def like_has_another_dtype():
+    _receive_three_floats_into(jnp.ones(3, int))
 
 
 @mistake(r"@one: root is 7; it must be a rank")
@@ -239,4 +260,5 @@ if __name__ == "__main__":
     import jaxmpi as jm
 
     R, N = jm.world.rank, jm.world.size
+    print(f"began at {time.monotonic()}")
     globals()[sys.argv[1]]()

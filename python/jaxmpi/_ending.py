@@ -2,6 +2,7 @@
 
 import atexit
 import io
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -68,11 +69,20 @@ def _finalize() -> None:
         MPI.Finalize()
 
 
+def _disown() -> None:
+    """A forked child is no rank, so its end must not look like one."""
+    atexit.unregister(_finish)
+    atexit.unregister(_finalize)
+    if sys.excepthook is _end_job:
+        sys.excepthook = _report_exception
+
+
 def install() -> None:
     sys.excepthook = _end_job
     if WAS_STARTED_HERE:
         atexit.register(_finalize)
     atexit.register(_finish)
+    os.register_at_fork(after_in_child=_disown)
     MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_finish), True)  # for MPI.Finalize()
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         _core.count_interrupts()

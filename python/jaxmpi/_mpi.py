@@ -6,7 +6,7 @@ import time
 
 from mpi4py import MPI
 
-from jaxmpi import _core, _launch
+from jaxmpi import _core, _launch, _options
 from jaxmpi._options import settings
 
 __all__ = ["MPI"]
@@ -80,6 +80,8 @@ def _start() -> None:
     _check_thread_level()
     if not settings["coupled"]:
         _await_all_imports()
+        # Open MPI's launcher passes the environment on only to the ranks of its own node.
+        _options.inherit(MPI.COMM_WORLD.bcast(_options.from_environment))
     _core.bind_mpi(
         module_path=MPI.__file__,
         pointer_handles=MPI._sizeof(MPI.Comm) > 4,

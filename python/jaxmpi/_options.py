@@ -143,10 +143,20 @@ class options:
         return f"options({', '.join(f'{name}={value!r}' for name, value in settings.items())})"
 
 
-def _initial(name: str) -> Any:
-    variable = f"JAXMPI_{name.upper()}"
-    text = os.environ.get(variable, "")
-    return _parse(name, text, variable) if text.strip() else _OPTIONS[name].default
+def _variable(name: str) -> str:
+    return f"JAXMPI_{name.upper()}"
 
 
-_apply({name: _initial(name) for name in _OPTIONS})
+from_environment = {
+    name: _parse(name, text, _variable(name))
+    for name in _OPTIONS
+    if (text := os.environ.get(_variable(name), "")).strip()
+}
+
+
+def inherit(values: dict[str, Any]) -> None:
+    """Takes another rank's variables for those that this rank lacks."""
+    _apply({name: value for name, value in values.items() if name not in from_environment})
+
+
+_apply({name: from_environment.get(name, option.default) for name, option in _OPTIONS.items()})

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from jaxmpi import _core
@@ -12,6 +13,8 @@ from jaxmpi._options import settings
 
 _ROUND_TRIPS = 8
 _MICROSECONDS = 1e6
+# Its own, since other ranks may still be in a collective when this one ends.
+_comm = world.mpi.Dup()
 
 
 def _own_calls() -> tuple[float, list[tuple[int, float, float, float]], dict[int, tuple[str, str]]]:
@@ -49,17 +52,28 @@ def _events(comm: MPI.Comm) -> Iterator[dict[str, Any]]:
             }
 
 
+def _is_wanted() -> bool:
+    """By rank 0, which may end much later, so this waits without taking a core."""
+    wanted, start = bytearray([bool(settings["trace"])]), time.monotonic()
+    request = _comm.Ibcast(wanted)
+    while not request.Test():
+        time.sleep(min((time.monotonic() - start) / 8, 0.05))
+    return bool(wanted[0])
+
+
 def write() -> None:
     """Collective, at the end of the job."""
-    path, comm = settings["trace"], world.mpi
-    if not path:
+    if not _is_wanted():
         return
+    path, comm = Path(settings["trace"]), _comm
     if comm.rank != 0:
         for _ in range(_ROUND_TRIPS):
             comm.recv(source=0)
             comm.send(time.monotonic(), 0)
         comm.send(_own_calls(), 0)
         return
+    if settings["coupled"]:  # each rank is a world of its own
+        path = path.with_stem(f"{path.stem}-{MPI.COMM_WORLD.rank}")
     with open(path, "w") as file:
         file.write('{"traceEvents": [')
         for index, event in enumerate(_events(comm)):

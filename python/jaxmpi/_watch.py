@@ -1,24 +1,47 @@
 """Starts the core's watch, and shows it the collective calls that go through mpi4py."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from jaxmpi import _core
 from jaxmpi._mpi import MPI, handle_of
 from jaxmpi._names import stable_name
+from jaxmpi._options import settings
 from jaxmpi._places import current_line, place_of
 
 _watched = MPI.GROUP_NULL
 _first_thread = threading.get_ident()
+_core.leave_at_finalize()
 
 
 def start(comm: MPI.Intracomm) -> None:
     """Collective. The first communicator of several ranks is the one that is watched."""
     global _watched
-    if not _watched and comm.size > 1:
+    if comm.size == 1:
+        return
+    # In a coupled job, some of these ranks may have a watch already and others not.
+    if not (comm.allreduce(bool(_watched), MPI.LOR) if settings["coupled"] else _watched):
         _watched = comm.group
         _core.start_watch(handle_of(comm.Dup()), comm.rank, comm.size)
+        _look_out_for_threads()
+
+
+def _look_out_for_threads() -> None:
+    """A new thread may be just what a waiting rank needs, long before it makes its first call."""
+    profiler = threading.getprofile()
+
+    def on_start(*event: Any) -> None:
+        _core.set_threaded()
+        sys.setprofile(profiler)
+        if profiler:
+            profiler(*event)
+
+    threading.setprofile(on_start)
+    if threading.active_count() > 1:
+        _core.set_threaded()
 
 
 def ranks_in(group: MPI.Group, comm: MPI.Comm) -> list[int]:

@@ -68,6 +68,7 @@ void on_watch() {
 }  // namespace
 
 void define_watch(nb::module_& module) {
+  module.def("leave_at_finalize", &Watch::leave_at_finalize);
   module.def("start_watch", [](std::intptr_t communicator, int rank, int size) {
     Watch::start({communicator}, rank, size);
   });

@@ -11,12 +11,11 @@
 namespace jaxmpi {
 namespace {
 
-constexpr double kSecondsBetweenRolls = 1;
-constexpr double kSecondsToAnswer = 3;
+constexpr double kIntervalsToAnswer = 3;
 
-std::string after(double seconds, const Holdup& holdup) {
+std::string after(double seconds) {
   std::ostringstream text;
-  text << "after " << std::round(seconds * 10) / 10 << " s, " << holdup.text();
+  text << "after " << std::round(seconds * 10) / 10 << " s, ";
   return text.str();
 }
 
@@ -29,8 +28,9 @@ void Census::record(int rank, State state) {
 }
 
 std::optional<std::string> Census::advance() {
+  const double interval = seconds_between_rolls(size_);
   if (!is_busy()) {
-    if (!wanted_ || (roll_ != 0 && seconds_since(called_at_) < kSecondsBetweenRolls)) return {};
+    if (!wanted_ || closed_ || (roll_ != 0 && seconds_since(called_at_) < interval)) return {};
     wanted_ = false;
     answers_ = 0;
     called_at_ = Clock::now();
@@ -38,7 +38,7 @@ std::optional<std::string> Census::advance() {
     ++roll_;
     for (int rank = 0; rank < size_; ++rank) post_.send(rank, Topic::kRollCall, roll_);
   }
-  if (answers_ < size_ && seconds_since(called_at_) < kSecondsToAnswer) return {};
+  if (answers_ < size_ && seconds_since(called_at_) < kIntervalsToAnswer * interval) return {};
   compare_positions();
   std::optional<std::string> verdict = judge();
   states_ = {};
@@ -63,18 +63,27 @@ void Census::compare_positions() {
 std::optional<std::string> Census::judge() {
   std::vector<Holdup> holdups = find_holdups(states_);
   std::set<std::uint64_t> suspects;
-  std::set<std::uint64_t> reported;
+  std::set<std::uint64_t> identities;
+  double new_stall = 0;
   for (const Holdup& holdup : holdups) {
     const LongWait& wait = *holdup.wait;
-    if (wait.timed_out) return "timeout_seconds has run out: " + after(wait.seconds, holdup);
+    if (wait.timed_out) {
+      return "timeout_seconds has run out: " + after(wait.seconds) + holdup.text();
+    }
     if (holdup.hopeless) suspects.insert(holdup.identity);
-    if (!wait.stalled) continue;
-    reported.insert(holdup.identity);
-    if (!reported_.contains(holdup.identity)) {
-      std::fprintf(stderr, "jaxmpi: %s; still waiting\n", after(wait.seconds, holdup).c_str());
+    identities.insert(holdup.identity);
+    if (wait.stalled && !reported_.contains(holdup.identity)) {
+      new_stall = std::max(new_stall, wait.seconds);
     }
   }
-  reported_ = std::move(reported);
+  // One late rank holds up a chain of calls, which pass the limit one by one. They share a report.
+  if (new_stall > 0) {
+    const std::string report = after(new_stall) + explain_stall(states_, holdups);
+    std::fprintf(stderr, "jaxmpi: %s\n", report.c_str());
+    reported_ = std::move(identities);
+  } else {
+    std::erase_if(reported_, [&](std::uint64_t call) { return !identities.contains(call); });
+  }
   // Ranks answer at different moments, so one roll may show a cycle that never was.
   if (!suspects.empty() && suspects == suspects_) return explain_deadlock(states_, holdups);
   wanted_ |= !suspects.empty();

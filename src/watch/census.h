@@ -1,6 +1,7 @@
 // Rank 0's part: when some rank has waited long, it asks all for their states and judges them.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,12 +13,17 @@
 
 namespace jaxmpi {
 
+// How long a wait is left alone, and the least time between two rolls. It grows with the job, so
+// that rank 0 never handles more than a few thousand notes a second.
+inline double seconds_between_rolls(int size) { return std::max(1.0, size / 1024.0); }
+
 class Census {
  public:
   Census(Post& post, int size) : post_(post), size_(size) {}
 
   void nudge() { wanted_ = true; }
   void record(int rank, State state);
+  void close() { closed_ = true; }
   bool is_busy() const { return !states_.empty(); }
 
   // Reports stalls, and gives the reason if the job must end.
@@ -30,6 +36,7 @@ class Census {
   Post& post_;
   int size_;
   bool wanted_ = false;
+  bool closed_ = false;  // no new roll is called
   std::uint64_t roll_ = 0;
   Clock::time_point called_at_;
   std::vector<State> states_;  // empty between rolls

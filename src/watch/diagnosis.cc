@@ -1,7 +1,9 @@
 #include "watch/diagnosis.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
+#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -27,8 +29,7 @@ class Survey {
       for (const LongWait& wait : states[rank].waits) join(rank, wait);
     }
     for (Holdup& holdup : holdups_) find_awaited(holdup);
-    while (find_hope()) {
-    }
+    spread_hope();
   }
 
   std::vector<Holdup> holdups() && { return std::move(holdups_); }
@@ -47,21 +48,23 @@ class Survey {
 
   void find_awaited(Holdup& holdup) {
     const LongWait& wait = *holdup.wait;
-    std::set<int> awaited(wait.others.begin(), wait.others.end());
-    awaited.insert(wait.senders.begin(), wait.senders.end());
+    std::vector<int> awaited = wait.others;
+    awaited.insert(awaited.end(), wait.senders.begin(), wait.senders.end());
     if (wait.number != 0 && wait.others.empty()) {
       for (const auto& [rank, number] : reached_[wait.group]) {
-        if (number < wait.number) awaited.insert(rank);
+        if (number < wait.number) awaited.push_back(rank);
       }
-      awaited.insert(silent_.begin(), silent_.end());
+      awaited.insert(awaited.end(), silent_.begin(), silent_.end());
     }
-    for (const int rank : holdup.ranks) awaited.erase(rank);
-    holdup.awaited.assign(awaited.begin(), awaited.end());
+    std::sort(awaited.begin(), awaited.end());
+    std::set_difference(awaited.begin(), std::unique(awaited.begin(), awaited.end()),
+                        holdup.ranks.begin(), holdup.ranks.end(),
+                        std::back_inserter(holdup.awaited));
 
     const bool in_flight = std::any_of(wait.senders.begin(), wait.senders.end(), [&](int sender) {
       return in_flight_[{wait.group, sender, holdup.ranks[0]}] != 0;
     });
-    if (awaited.empty() || in_flight || wait.may_end_unseen) holdup.hopeless = false;
+    if (holdup.awaited.empty() || in_flight || wait.may_end_unseen) holdup.hopeless = false;
   }
 
   bool cannot_help(int rank, const LongWait& wait) const {
@@ -73,16 +76,24 @@ class Survey {
     });
   }
 
-  bool find_hope() {
-    bool found = false;
+  // A rank that can act gives hope to the calls that wait for it, and so to the ranks in those.
+  void spread_hope() {
+    std::vector<std::vector<Holdup*>> waiting_for(states_.size());
     for (Holdup& holdup : holdups_) {
-      const auto is_stuck = [&](int rank) { return cannot_help(rank, *holdup.wait); };
-      if (holdup.hopeless && !std::all_of(holdup.awaited.begin(), holdup.awaited.end(), is_stuck)) {
-        holdup.hopeless = false;
-        found = true;
+      if (!holdup.hopeless) continue;
+      for (const int rank : holdup.awaited) waiting_for[rank].push_back(&holdup);
+    }
+    std::vector<int> ranks(states_.size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    while (!ranks.empty()) {
+      const int rank = ranks.back();
+      ranks.pop_back();
+      for (Holdup* holdup : waiting_for[rank]) {
+        if (!holdup->hopeless || cannot_help(rank, *holdup->wait)) continue;
+        holdup->hopeless = false;
+        ranks.insert(ranks.end(), holdup->ranks.begin(), holdup->ranks.end());
       }
     }
-    return found;
   }
 
   std::span<const State> states_;
@@ -93,6 +104,14 @@ class Survey {
   std::vector<std::vector<std::size_t>> holdups_of_;
   std::vector<Holdup> holdups_;
 };
+
+std::string one_per_line(std::span<const Holdup* const> calls) {
+  const std::size_t named = std::min(calls.size(), kMostNamed);
+  std::string text;
+  for (const Holdup* holdup : calls.first(named)) text += "\n  " + holdup->text();
+  if (named < calls.size()) text += "\n  and " + std::to_string(calls.size() - named) + " more";
+  return text;
+}
 
 }  // namespace
 
@@ -112,20 +131,31 @@ std::string name_ranks(std::vector<int> ranks) {
 }
 
 std::string Holdup::text() const {
-  return name_ranks(ranks) + (ranks.size() == 1 ? " waits for " : " wait for ") +
-         (awaited.empty() ? "data that is on its way" : name_ranks(awaited)) + " in " + wait->text;
+  return name_ranks(ranks) + (ranks.size() == 1 ? " waits" : " wait") +
+         (awaited.empty() ? "" : " for " + name_ranks(awaited)) + " in " + wait->text;
 }
 
 std::vector<Holdup> find_holdups(std::span<const State> states) { return Survey(states).holdups(); }
 
+std::string explain_stall(std::span<const State> states, std::span<const Holdup> holdups) {
+  std::vector<const Holdup*> calls;
+  for (const Holdup& holdup : holdups) calls.push_back(&holdup);
+  // First come those that wait for a rank that is not itself waiting: that is the late one.
+  const auto is_first_in_line = [&](const Holdup* holdup) {
+    return std::any_of(holdup->awaited.begin(), holdup->awaited.end(),
+                       [&](int rank) { return states[rank].waits.empty(); });
+  };
+  std::stable_partition(calls.begin(), calls.end(), is_first_in_line);
+  return calls[0]->text() + "; still waiting" + one_per_line(std::span(calls).subspan(1));
+}
+
 std::string explain_deadlock(std::span<const State> states, std::span<const Holdup> holdups) {
-  std::string waits;
+  std::vector<const Holdup*> calls;
   std::set<int> exited;
   std::string error;
-  std::size_t count = 0;
   for (const Holdup& holdup : holdups) {
     if (!holdup.hopeless) continue;
-    if (++count <= kMostNamed) waits += "\n  " + holdup.text();
+    calls.push_back(&holdup);
     for (const int rank : holdup.awaited) {
       if (states[rank].exited) exited.insert(rank);
       if (error.empty() && !states[rank].error.empty()) {
@@ -133,7 +163,7 @@ std::string explain_deadlock(std::span<const State> states, std::span<const Hold
       }
     }
   }
-  if (count > kMostNamed) waits += "\n  and " + std::to_string(count - kMostNamed) + " more";
+  const std::string waits = one_per_line(calls);
   if (!error.empty()) return error + waits;
   if (exited.empty()) return "deadlock: these calls form a cycle of waits" + waits;
   return name_ranks({exited.begin(), exited.end()}) + " exited while others still wait" + waits;

@@ -12,10 +12,10 @@ namespace jaxmpi {
 
 // One call, and the ranks that wait in it.
 struct Holdup {
-  std::vector<int> ranks;
-  std::vector<int> awaited;
-  const LongWait* wait;    // the longest
-  std::uint64_t identity;  // the same as long as it is the same call
+  std::vector<int> ranks;    // in order
+  std::vector<int> awaited;  // likewise; empty if that is not known
+  const LongWait* wait;      // the longest
+  std::uint64_t identity;    // the same as long as it is the same call
   bool hopeless = false;
 
   std::string text() const;
@@ -23,6 +23,9 @@ struct Holdup {
 
 // A call is hopeless only if every rank that it may be waiting for can do nothing more for it.
 std::vector<Holdup> find_holdups(std::span<const State> states);
+
+// Who waits for whom, the likely cause first. There must be a holdup.
+std::string explain_stall(std::span<const State> states, std::span<const Holdup> holdups);
 
 // Why the hopeless ones are so.
 std::string explain_deadlock(std::span<const State> states, std::span<const Holdup> holdups);

@@ -1,6 +1,7 @@
 // What the watch knows of a communicator. The thread that holds the communicator writes it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -8,7 +9,7 @@
 #include <vector>
 
 #include "base/hash.h"
-#include "watch/ledger.h"
+#include "watch/traffic.h"
 
 namespace jaxmpi {
 
@@ -53,29 +54,22 @@ class Journal {
   std::uint64_t hash_ = 0;
 };
 
-// Point-to-point messages between this rank and one peer.
-struct Traffic {
-  Counter sent;
-  Counter arrived;
-  Counter derivatives_sent;
-  Counter derivatives_received;
-  SiteIndex last_derivative_sent = 0;
-};
-
 struct Group {
   Group(std::int64_t id, int rank, std::vector<int> members, bool has_collectives)
       : id(id),
         rank(rank),
         members(std::move(members)),
         has_collectives(has_collectives),
+        has_outsiders(*std::min_element(this->members.begin(), this->members.end()) < 0),
         traffic(this->members.size()) {}
 
   std::int64_t id;  // the same on all members
   int rank;
   std::vector<int> members;  // as the watch numbers them; negative for those outside it
   bool has_collectives;
+  bool has_outsiders;
   Journal journal;
-  std::vector<Traffic> traffic;
+  TrafficTable traffic;
 };
 
 }  // namespace jaxmpi

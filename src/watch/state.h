@@ -23,7 +23,7 @@ struct LongWait {
   std::vector<int> senders{};  // from whom a matching message would do
   std::vector<int> others{};   // who else must act: a receiver, or all who are to form a group
   std::string text{};
-  bool may_end_unseen = false;  // data is on its way, or a rank outside the watch can end it
+  bool may_end_unseen = false;  // data is on its way, or a rank that is not listed can end it
   std::uint64_t serial = 0;
   double seconds = 0;
   bool stalled = false;

@@ -1,5 +1,7 @@
 #include "watch/watch.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <csignal>
 #include <cstdio>
@@ -18,7 +20,8 @@ using std::chrono::milliseconds;
 constexpr milliseconds kPeriod{100};
 constexpr milliseconds kBusyPeriod{2};
 constexpr double kBusySeconds = 0.2;
-constexpr double kSecondsBeforeNudge = 1;
+// If every rank listed every other, rank 0 would hear the square of their number.
+constexpr std::size_t kMostRanksListed = 256;
 // After this a rank speaks without leave, since rank 0 may be beyond answering.
 constexpr double kSecondsForFloor = 4;
 
@@ -51,11 +54,16 @@ Watch::Watch(mpi::Handle communicator, int rank, int size)
   if (rank == 0) census_.emplace(post_, size);
 }
 
+// Not at Python's exit: `python -m mpi4py` aborts after that, and must not be kept from it.
+void Watch::leave_at_finalize() {
+  mpi::call_at_finalize([] {
+    if (Watch* watch = get()) watch->take_leave();
+  });
+}
+
 void Watch::start(mpi::Handle communicator, int rank, int size) {
   auto* watch = new Watch(communicator, rank, size);
   the_watch = watch;
-  // Not at Python's exit: `python -m mpi4py` aborts after that, and must not be kept from it.
-  mpi::call_at_finalize([] { get()->take_leave(); });
 
   sigset_t all;
   sigset_t before;
@@ -68,6 +76,9 @@ void Watch::start(mpi::Handle communicator, int rank, int size) {
 Watch* Watch::get() { return the_watch.load(std::memory_order_acquire); }
 
 void Watch::run() {
+#ifdef __linux__
+  pthread_setname_np(pthread_self(), "jaxmpi-watch");
+#endif
   for (Lock lock(mutex_); !stopping_;) {
     step();
     const bool busy = seconds_since(last_news_) < kBusySeconds;
@@ -121,6 +132,7 @@ void Watch::read(const Note& note) {
       census_->nudge();
       break;
     case Topic::kRollCall:
+      last_roll_call_ = Clock::now();
       post_.send(note.from, Topic::kState, own_state(note.read<std::uint64_t>()));
       break;
     case Topic::kState:
@@ -144,27 +156,40 @@ void Watch::read(const Note& note) {
 // A deadlock is complete when its last rank begins to wait, exits or fails, so each says so once.
 void Watch::mind_waits() {
   bool nudge = false;
-  const double timeout = settings.timeout_seconds;
+  const double patience = seconds_between_rolls(size_);
   for (auto& [serial, own] : waits_) {
     LongWait& wait = own.wait;
     wait.seconds = seconds_since(own.since);
     wait.stalled = wait.seconds > settings.stall_seconds;
-    wait.timed_out = wait.seconds > timeout;
-    const int due = static_cast<int>(wait.seconds > kSecondsBeforeNudge) +
-                    static_cast<int>(wait.stalled) + static_cast<int>(wait.timed_out);
+    wait.timed_out = wait.seconds > settings.timeout_seconds;
+    const int due = static_cast<int>(wait.seconds > patience) + static_cast<int>(wait.stalled) +
+                    static_cast<int>(wait.timed_out);
     nudge |= due > std::exchange(own.nudges, due);
-    if (wait.seconds > timeout + 2 * kSecondsForFloor) {
-      end_job("timeout_seconds has run out: rank " + std::to_string(rank_) + " waits in " +
-              wait.text);
-    }
+    stand_in_for_census(own);
   }
   if (!exited_ && !first_error.is_set()) {
     idle_since_ = Clock::now();
     has_reported_idleness_ = false;
-  } else if (seconds_since(idle_since_) > kSecondsBeforeNudge) {
+  } else if (seconds_since(idle_since_) > patience) {
     nudge |= !std::exchange(has_reported_idleness_, true);
   }
-  if (nudge) post_.send(0, Topic::kNudge);
+  if (nudge && !all_are_done_) post_.send(0, Topic::kNudge);
+}
+
+// Rank 0 reports stalls and timeouts, but it may be the very rank that is frozen.
+void Watch::stand_in_for_census(OwnWait& own) {
+  const LongWait& wait = own.wait;
+  const double grace = kSecondsForFloor * (1 + seconds_between_rolls(size_));
+  const auto text = [&] { return "rank " + std::to_string(rank_) + " waits in " + wait.text; };
+  if (wait.seconds > settings.timeout_seconds + grace) {
+    end_job("timeout_seconds has run out: " + text());
+  }
+  const double overdue = wait.seconds - settings.stall_seconds;
+  if (overdue > grace && !std::exchange(own.is_reported, true) &&
+      seconds_since(last_roll_call_) > overdue) {
+    std::fprintf(stderr, "jaxmpi: after %.0f s, %s, and rank 0 does not answer; still waiting\n",
+                 wait.seconds, text().c_str());
+  }
 }
 
 State Watch::own_state(std::uint64_t roll) {
@@ -172,11 +197,10 @@ State Watch::own_state(std::uint64_t roll) {
   for (const auto& [serial, own] : waits_) state.waits.push_back(own.wait);
   for (const std::shared_ptr<Group>& group : groups_) {
     if (group->has_collectives) state.positions.push_back(position_of(*group));
-    for (std::size_t peer = 0; peer < group->members.size(); ++peer) {
-      const Traffic& traffic = group->traffic[peer];
-      const Flow flow{group->id, group->members[peer], traffic.sent.get(), traffic.arrived.get()};
-      if (flow.sent != 0 || flow.arrived != 0) state.flows.push_back(flow);
-    }
+    group->traffic.for_each([&](std::size_t peer, const Traffic& traffic) {
+      state.flows.push_back(
+          {group->id, group->members[peer], traffic.sent.get(), traffic.arrived.get()});
+    });
   }
   return state;
 }
@@ -196,15 +220,14 @@ void Watch::check_derivatives() {
 }
 
 void Watch::count_derivatives(const Group& group) {
-  for (std::size_t peer = 0; peer < group.members.size(); ++peer) {
-    const Traffic& traffic = group.traffic[peer];
+  group.traffic.for_each([&](std::size_t peer, const Traffic& traffic) {
     const std::uint64_t sent = traffic.derivatives_sent.get();
     const std::uint64_t received = traffic.derivatives_received.get();
-    if (group.members[peer] < 0 || sent + received == 0) continue;
+    if (group.members[peer] < 0 || sent + received == 0) return;
     Derivatives& sum = derivatives_[group.members[peer]];
     sum = {sum.sent + sent, sum.received + received,
            sent != 0 ? traffic.last_derivative_sent : sum.last_sent};
-  }
+  });
 }
 
 void Watch::end_job(const std::string& reason) {
@@ -251,6 +274,10 @@ void Watch::remove_at_exit(const std::shared_ptr<Group>& group) {
 }
 
 std::uint64_t Watch::begin_wait(LongWait wait, Clock::time_point since) {
+  if (wait.senders.size() + wait.others.size() > kMostRanksListed) {
+    wait.senders = wait.others = {};
+    wait.may_end_unseen = true;
+  }
   const Lock lock(mutex_);
   wait.serial = ++waits_begun_;
   waits_.emplace(waits_begun_, OwnWait{std::move(wait), since});
@@ -300,11 +327,20 @@ void Watch::take_leave() {
              return !group->has_collectives || agreement_.is_settled(*group);
            });
   });
-  mpi::Request everyone_is_done;
-  mpi::library().ibarrier(communicator_, everyone_is_done.start());
-  step_until(lock, [&] { return everyone_is_done.done() && post_.is_flushed(); });
+  meet_everyone(lock);
+  // A roll may be under way. A long answer to it could never leave once rank 0 had gone.
+  all_are_done_ = true;
+  if (census_) census_->close();
+  step_until(lock, [&] { return !census_ || !census_->is_busy(); });
+  meet_everyone(lock);
   post_.close();
   the_watch = nullptr;
+}
+
+void Watch::meet_everyone(Lock& lock) {
+  mpi::Request barrier;
+  mpi::library().ibarrier(communicator_, barrier.start());
+  step_until(lock, [&] { return barrier.done() && post_.is_flushed(); });
 }
 
 }  // namespace jaxmpi

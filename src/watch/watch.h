@@ -21,7 +21,10 @@ namespace jaxmpi {
 
 class Watch {
  public:
-  // `communicator` is the watch's own. The watch ends itself when MPI is finalized.
+  // MPI runs the latest such action first, so this comes before any that uses a communicator.
+  static void leave_at_finalize();
+
+  // `communicator` is the watch's own.
   static void start(mpi::Handle communicator, int rank, int size);
 
   // Null in a job of one rank.
@@ -54,6 +57,7 @@ class Watch {
     LongWait wait;
     Clock::time_point since;
     int nudges = 0;
+    bool is_reported = false;
   };
   struct Derivatives {
     std::uint64_t sent = 0;
@@ -67,6 +71,7 @@ class Watch {
   void step();
   void read(const Note& note);
   void mind_waits();
+  void stand_in_for_census(OwnWait& own);
   State own_state(std::uint64_t roll);
   void check_derivatives();
   void end_job(const std::string& reason);
@@ -74,6 +79,7 @@ class Watch {
   bool has_floor() const;
   void count_derivatives(const Group& group);
   void take_leave();
+  void meet_everyone(Lock& lock);
 
   // Steps until `done`, quickly at first.
   template <class Done>
@@ -87,6 +93,7 @@ class Watch {
   std::thread thread_;
   bool stopping_ = false;
   Clock::time_point last_news_;
+  Clock::time_point last_roll_call_;
 
   Post post_;
   Agreement agreement_;
@@ -95,6 +102,7 @@ class Watch {
   std::map<std::uint64_t, OwnWait> waits_;
   std::uint64_t waits_begun_ = 0;
   bool exited_ = false;
+  bool all_are_done_ = false;
   Clock::time_point idle_since_;  // when this rank exited or failed
   bool has_reported_idleness_ = false;
   bool threaded_ = false;

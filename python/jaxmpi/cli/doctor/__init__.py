@@ -1,6 +1,7 @@
 """`jaxmpi doctor`: describes the installation and the job, and says what is wrong with them."""
 
 import argparse
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -31,6 +32,8 @@ def _before_mpi_starts() -> Iterator[Finding]:
     library = loaded_library()
     yield Fact("MPI", library.banner)
     yield Fact("MPI library", str(library.path))
+    if os.environ.get("MPI4PY_RC_THREAD_LEVEL", "") not in ("", "multiple"):
+        yield Problem("threads", "jaxmpi needs the level 'multiple'. Unset MPI4PY_RC_THREAD_LEVEL.")
     if started := _launch.launch():
         yield Fact("launcher", started.launcher)
         return

@@ -1,0 +1,33 @@
+"""Jobs on hosts of their own, under a real launcher. They need root."""
+
+import pytest
+
+import healthy
+import mistakes
+
+
+@pytest.mark.job(4, healthy.__file__, "on_two_hosts", hosts={"count": 2, "slots": 2})
+def test_collectives_and_fft(job):
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert job.bytes_sent > 1 << 20
+    assert not job.shared_files
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=pytest.mark.job(3, mistakes.__file__, name, hosts={"slots": 2}))
+        for name in ("shapes_differ", "one_rank_is_killed")
+    ],
+)
+def test_a_mistake_ends_the_job_and_leaves_nothing(name, job):
+    assert mistakes.ended_well(name, job), job.stdout + job.stderr
+    assert not job.shared_files
+
+
+@pytest.mark.job(
+    *(2, healthy.__file__, "shared_memory_fills_up"),
+    hosts={"count": 1, "slots": 2, "shared_memory": "64M"},
+)
+def test_without_room_in_shared_memory_mpi_takes_over(job):
+    assert job.returncode == 0, job.stdout + job.stderr
