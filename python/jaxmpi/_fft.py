@@ -33,7 +33,8 @@ class FFT:
     """The transform of the whole array that `decomposition` cuts up, as `numpy.fft.fftn` does it.
 
     If `real`, it is `rfftn`, which halves the last of `axes`. Axes keep their order, and `spectral`
-    says which block of the result each rank holds. `engine` overrides the option `fft_engine`.
+    says which block of the result each rank holds: even blocks over `spectral_grid` or, by default,
+    those that take the least exchange. `engine` overrides the option `fft_engine`.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class FFT:
         norm: str | None = None,
         axes: int | Iterable[int] | None = None,
         *,
+        spectral_grid: Iterable[int] | None = None,
         engine: str | None = None,
     ) -> None:
         if not isinstance(decomposition, Decomposition):
@@ -56,9 +58,13 @@ class FFT:
         self.physical, self.real, self.norm = decomposition, bool(real), norm or "backward"
         self.axes = _checked_axes(axes, decomposition.shape)
         self._engine = engine
-        self._route = plan_route(decomposition, self.axes, self.real)
+        self._spectral_grid: tuple[int, ...] = ()
+        if spectral_grid is not None:
+            wanted = Decomposition(decomposition.shape, spectral_grid, comm=decomposition.comm)
+            self._spectral_grid = wanted.grid
+        self._route = plan_route(decomposition, self.axes, self.real, self._spectral_grid)
         self.spectral = self._route[-1].after
-        self._key = (decomposition, self.real, self.norm, self.axes, engine)
+        self._key = (decomposition, self.real, self.norm, self.axes, self._spectral_grid, engine)
         self._hash = hash(self._key)
         self._choose_engine()
 
@@ -91,6 +97,22 @@ class FFT:
             shape = [len(own) if other == axis else 1 for other in range(self.physical.ndim)]
             result.append(jnp.asarray(own.reshape(shape) / distance, dtype))
         return tuple(result)
+
+    def operation(self, inverse: bool) -> Transform | None:
+        """The call into the core, or None if XLA is the engine."""
+        engine = self._choose_engine()
+        if engine is None:
+            return None
+        cells = prod(self.physical.shape[axis] for axis in self.axes)
+        power = _NORMS[self.norm]
+        return Transform(
+            *(self.physical.comm, self.physical, self.spectral, self.axes, self._spectral_grid),
+            real=self.real,
+            inverse=inverse,
+            scale=float(cells) ** (power - 1 if inverse else -power),
+            engine=engine,
+            threads=settings["fft_threads"] or world.node.cores,
+        )
 
     def _choose_engine(self) -> _core.FftEngine | None:
         """None stands for XLA."""
@@ -155,20 +177,13 @@ def _transform(static: tuple[FFT, bool], x: Any) -> Any:
         _as_operand(fft, inverse, name, array)
         for name, array in zip(leaves.names, leaves.originals, strict=True)
     ]
-    cells = prod(fft.physical.shape[axis] for axis in fft.axes)
-    power = _NORMS[fft.norm]
-    engine = fft._choose_engine()
-    if engine is None:
+    operation = fft.operation(inverse)
+    if operation is None:
         results = [transform_with_xla(array, fft._route, fft.real, inverse) for array in arrays]
-        if power:
+        if power := _NORMS[fft.norm]:
+            cells = prod(fft.physical.shape[axis] for axis in fft.axes)
             results = [y * cells ** (power if inverse else -power) for y in results]
     else:
-        operation = Transform(
-            *(fft.physical.comm, fft.physical, fft.spectral, fft.axes, fft.real, inverse),
-            scale=float(cells) ** (power - 1 if inverse else -power),
-            engine=engine,
-            threads=settings["fft_threads"] or world.node.cores,
-        )
         origin = leaves.origin("FFT.inverse" if inverse else "FFT.forward")
         anchors = anchors_for(arrays) if len(arrays) > 1 else []
         results = [bind(operation, origin, [array], anchors=anchors)[0] for array in arrays]

@@ -27,7 +27,9 @@ class Stage(NamedTuple):
     after: Decomposition
 
 
-def plan_route(physical: Decomposition, axes: Sequence[int], real: bool) -> tuple[Stage, ...]:
+def plan_route(
+    physical: Decomposition, axes: Sequence[int], real: bool, spectral_grid: Sequence[int] = ()
+) -> tuple[Stage, ...]:
     def described(layout: _core.Layout) -> Decomposition:
         splits = [layout.block_lengths(axis) for axis in range(physical.ndim)]
         shape = tuple(map(sum, splits))
@@ -42,7 +44,7 @@ def plan_route(physical: Decomposition, axes: Sequence[int], real: bool) -> tupl
 
     return tuple(
         Stage(described(before), tuple(done), described(after))
-        for before, done, after in _core.fft_route(physical.layout, axes, real)
+        for before, done, after in _core.fft_route(physical.layout, axes, real, spectral_grid)
     )
 
 
@@ -55,6 +57,7 @@ class Transform(Operation):
     physical: Decomposition
     spectral: Decomposition
     axes: tuple[int, ...]
+    spectral_grid: tuple[int, ...]  # as it was asked for, or empty
     real: bool
     inverse: bool
     scale: float
@@ -82,7 +85,8 @@ class Transform(Operation):
             *(self.real, np.finfo(leaf.dtype).bits == 64, self.inverse, self.transposed),
             *struct.unpack("q", struct.pack("d", self.scale)),
             *(prod(self._batch(leaf)), self.engine.value, self.threads, self.physical.node_local),
-            *(len(self.axes), *self.axes, *self.physical.layout.words),
+            *(len(self.axes), *self.axes, len(self.spectral_grid), *self.spectral_grid),
+            *self.physical.layout.words,
         )
 
     def workspace(self, leaves: Types) -> Types:
@@ -94,6 +98,7 @@ class Transform(Operation):
         return (
             f"{'real' if self.real else 'complex'} {Type(self._batch(leaf), leaf.dtype)} "
             f"over axes {self.axes} of {self.physical}, scaled by {self.scale:.9g}"
+            + (f", spectral_grid={self.spectral_grid}" if self.spectral_grid else "")
         )
 
     def is_lopsided(self) -> bool:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -64,6 +65,25 @@ Hop next_hop(const Decomposition& layout, const Axes& pending, int needed) {
   return best;
 }
 
+Hop regrid(const Decomposition& layout, std::span<const int> grid) {
+  int peers = layout.ranks();
+  for (std::size_t axis = 0; axis < grid.size(); ++axis) {
+    peers /= std::gcd(grid[axis], layout.axes()[axis].blocks());
+  }
+  return {Decomposition::even(layout.shape(), grid), peers};
+}
+
+// Axes that `grid` leaves whole can wait until the array gets there.
+Hop next_hop_towards(std::span<const int> grid, const Decomposition& layout, Axes pending,
+                     int needed) {
+  if (grid.empty()) return next_hop(layout, pending, needed);
+  if (std::ranges::all_of(pending, [&](int axis) { return grid[axis] == 1; })) {
+    return regrid(layout, grid);
+  }
+  std::erase_if(pending, [&](int axis) { return grid[axis] == 1 && axis != needed; });
+  return next_hop(layout, pending, needed);
+}
+
 Decomposition halved(const Decomposition& layout, int axis) {
   std::vector<Axis> axes = layout.axes();
   const Index modes = axes[axis].length() / 2 + 1;
@@ -85,15 +105,20 @@ Indices largest_block(const Decomposition& layout) {
   return shape;
 }
 
-std::vector<Stage> plan_route(const Decomposition& physical, std::span<const int> axes, bool real) {
+std::vector<Stage> plan_route(const Decomposition& physical, std::span<const int> axes, bool real,
+                              std::span<const int> spectral_grid) {
   Axes pending(axes.begin(), axes.end());
   if (pending.empty() || pending.size() != axes.size() || *pending.rbegin() < 0 ||
       *pending.begin() >= static_cast<int>(physical.ndim())) {
     fail("an FFT needs one or more different axes of its array");
   }
+  if (!spectral_grid.empty() && spectral_grid.size() != physical.ndim()) {
+    fail("the spectral grid of an FFT needs an entry for each axis");
+  }
   int real_axis = real ? axes.back() : -1;
   std::vector<Stage> route;
-  for (Hop hop{physical, 0};; hop = next_hop(route.back().after, pending, real_axis)) {
+  for (Hop hop{physical, 0};;
+       hop = next_hop_towards(spectral_grid, route.back().after, pending, real_axis)) {
     // The only axis of an array has no other to give its ranks to, so one rank takes it all.
     const bool gathered = physical.ndim() == 1 && !route.empty();
     const auto is_whole = [&](int axis) {
@@ -108,8 +133,15 @@ std::vector<Stage> plan_route(const Decomposition& physical, std::span<const int
     }
     std::ranges::copy_if(pending, std::back_inserter(stage.axes), is_whole);
     std::erase_if(pending, is_whole);
-    if (pending.empty()) return route;
+    if (pending.empty()) break;
   }
+  if (!spectral_grid.empty()) {
+    const Hop last = regrid(route.back().after, spectral_grid);
+    if (last.layout != route.back().after) {
+      route.push_back({last.layout, {}, last.layout, last.peers});
+    }
+  }
+  return route;
 }
 
 }  // namespace jaxmpi::fft

@@ -61,7 +61,8 @@ PassSpec pass_of(const TransformSpec& spec, const Stage& stage) {
 }
 
 std::vector<PassSpec> passes_of(const TransformSpec& spec) {
-  const std::vector<Stage> route = plan_route(spec.physical, spec.axes, spec.real);
+  const std::vector<Stage> route =
+      plan_route(spec.physical, spec.axes, spec.real, spec.spectral_grid);
   const std::size_t last = route.size() - 1;
   std::vector<PassSpec> passes;
   for (std::size_t done = 0; done < last; ++done) {
@@ -174,7 +175,7 @@ std::size_t Transform::workspace_bytes() const {
   return kCacheLine + block_bytes_ + threads_ * thread_bytes_;
 }
 
-void Transform::run(Turn& turn, const std::byte* input, std::byte* output,
+void Transform::run(Turn* turn, const std::byte* input, std::byte* output,
                     std::byte* workspace) const {
   workspace += -reinterpret_cast<std::uintptr_t>(workspace) % kCacheLine;
   const auto memories = [&](int thread) {
@@ -187,7 +188,9 @@ void Transform::run(Turn& turn, const std::byte* input, std::byte* output,
         [&](std::size_t tile, int thread) {
           pass.compute(tile, tile + threads_, memories(thread));
         },
-        [&](std::size_t tile, int thread) { pass.deliver(tile, memories(thread), turn); });
+        [&](std::size_t tile, int thread) {
+          if (turn != nullptr) pass.deliver(tile, memories(thread), *turn);
+        });
   }
 }
 

@@ -13,7 +13,8 @@ namespace jaxmpi::fft {
 
 struct TransformSpec {
   Decomposition physical;
-  std::vector<int> axes;  // if `real`, the last of these is the real one
+  std::vector<int> axes;           // if `real`, the last of these is the real one
+  std::vector<int> spectral_grid;  // empty: as the route ends
   bool real = false;
   bool is_double = false;
   bool inverse = false;
@@ -35,8 +36,8 @@ class Transform {
   std::size_t output_bytes() const { return output_bytes_; }
   std::size_t workspace_bytes() const;
 
-  // No two of the buffers overlap.
-  void run(Turn& turn, const std::byte* input, std::byte* output, std::byte* workspace) const;
+  // No two of the buffers overlap. A transform on one rank needs no `turn`.
+  void run(Turn* turn, const std::byte* input, std::byte* output, std::byte* workspace) const;
 
  private:
   std::vector<Pass> passes_;

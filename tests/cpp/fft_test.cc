@@ -103,10 +103,11 @@ TEST(BuiltinEngine, MatchesTheDefinitionWithEveryInstructionSet) {
 
 using Grid = std::vector<int>;
 
-std::vector<Grid> grids_on_route(const Indices& shape, const Grid& grid, bool real = false) {
+std::vector<Grid> grids_on_route(const Indices& shape, const Grid& grid, bool real = false,
+                                 const Grid& end = {}) {
   const std::vector<int> axes{0, 1, 2};
   std::vector<Grid> grids;
-  for (const Stage& stage : plan_route(Decomposition::even(shape, grid), axes, real)) {
+  for (const Stage& stage : plan_route(Decomposition::even(shape, grid), axes, real, end)) {
     grids.push_back(stage.after.grid());
   }
   return grids;
@@ -119,6 +120,14 @@ TEST(Route, TakesTheFewestExchangesThatKeepRanksBusy) {
   EXPECT_EQ(grids_on_route(cube, {2, 2, 1}), (Grids{{2, 2, 1}, {1, 1, 4}}));
   EXPECT_EQ(grids_on_route(cube, {32, 32, 1}).size(), 3U);
   EXPECT_EQ(grids_on_route(cube, {1, 1, 2}, true), (Grids{{1, 1, 2}, {2, 1, 1}, {1, 2, 1}}));
+}
+
+TEST(Route, GoesStraightToAGivenGrid) {
+  using Grids = std::vector<Grid>;
+  const Indices cube{256, 256, 256};
+  EXPECT_EQ(grids_on_route(cube, {4, 1, 1}, false, {1, 1, 4}), (Grids{{4, 1, 1}, {1, 1, 4}}));
+  EXPECT_EQ(grids_on_route(cube, {2, 2, 1}, false, {1, 2, 2}).size(), 3U);
+  EXPECT_EQ(grids_on_route(cube, {2, 2, 1}, true, {2, 2, 1}).size(), 3U);
 }
 
 TEST(Transform, NeedsLittleMoreThanABlockOfWorkspace) {

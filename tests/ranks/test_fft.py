@@ -102,7 +102,10 @@ def random_case(rng, engine, longest):
     ]
     axes = rng.permutation(ndim)[: rng.integers(1, ndim + 1)] if rng.random() < 0.4 else None
     d = jm.Decomposition(shape, grid, splits=splits, node_local=rng.random() < 0.8)
-    fft = jm.FFT(d, rng.random() < 0.6, NORMS[rng.integers(4)], axes, engine=engine)
+    end = tuple(grids[rng.integers(len(grids))]) if rng.random() < 0.4 else None
+    real, norm = rng.random() < 0.6, NORMS[rng.integers(4)]
+    fft = jm.FFT(d, real, norm, axes, spectral_grid=end, engine=engine)
+    assert end in (None, fft.spectral.grid)
     return fft, [(), (), (), (3,), (2, 1)][rng.integers(5)], rng.random() < 0.5
 
 
