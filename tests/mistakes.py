@@ -87,6 +87,17 @@ def sizes_differ():
     jm.allreduce(jnp.ones(300_000 if R else 5)).block_until_ready()  # one
 
 
+@mistake(r"allreduce sum float32\[5\] @one; rank \d: allreduce sum float32\[9000\]")
+def familiar_calls_differ():
+    for size in (5, 5, 9000, 5, 9000 if R else 5):
+        jm.allreduce(jnp.ones(size)).block_until_ready()  # one
+
+
+@mistake(r"shift float32\[5\] @one; rank \d: shift float32\[300000\]")
+def sizes_of_a_shift_differ():
+    jm.shift(jnp.ones(300_000 if R else 5)).block_until_ready()  # one
+
+
 @mistake(r"as \['a'\] @one; rank \d: .* as \['b'\]")
 def pytrees_differ():
     jm.allreduce({"b" if R else "a": 1.0})  # one

@@ -13,6 +13,7 @@
 #include "base/bytes.h"
 #include "base/settings.h"
 #include "mpi/library.h"
+#include "transport/handshake.h"
 #include "transport/lane.h"
 #include "transport/topology.h"
 #include "watch/group.h"
@@ -38,7 +39,10 @@ struct CommunicatorParts {
 
 class Communicator {
  public:
-  enum Tag : std::uint8_t { kUnusedTag, kExchangeTag, kLetterTag, kFirstParcelTag };
+  enum Tag : std::uint8_t { kUnusedTag, kHandshakeTag, kLetterTag, kFirstParcelTag };
+
+  // Open MPI overruns a receive that is too short, so exchanges that differ must not match.
+  static int exchange_tag(std::uint64_t label) { return 32767 - static_cast<int>(label % 701); }
 
   static std::size_t segment_bytes(int node_size, std::size_t chunk_bytes);
 
@@ -91,6 +95,7 @@ class Communicator {
   int first_tag_;
   std::shared_ptr<Group> group_;
   Ledger ledger_;
+  std::array<Predictor, 2> predictors_;  // on `everyone_` and on `leaders_`
   std::optional<Lane> lane_;  // for collectives; the mailbox has its own, as messages may linger
   std::unique_ptr<Mailbox> mailbox_;
   std::array<Buffer, 2> staging_;

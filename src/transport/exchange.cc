@@ -80,7 +80,8 @@ class Exchange {
     void* request = stream.requests[stream.started++ % kPiecesInFlight].start();
     const auto start = [&](const auto& function) {
       function(staged, static_cast<int>(kHeaderBytes + range.size()), mpi::library().byte(),
-               stream.peer, Communicator::kExchangeTag, communicator_.everyone(), request);
+               stream.peer, Communicator::exchange_tag(turn_.label()), communicator_.everyone(),
+               request);
     };
     if (stream.sending) {
       const std::array<std::uint64_t, 2> header{turn_.label(), 0};

@@ -31,6 +31,7 @@ Turn::Turn(Communicator& communicator, const Caller& caller, Kind kind,
   if (kind != Kind::kCollective) return;
   std::uint64_t signature = caller.signature + static_cast<std::uint64_t>(node_local_) +
                             2 * settings.mpi_message_bytes.load(std::memory_order_relaxed);
+  signature_ = signature;
   for (const std::int32_t control : controls) signature = mix(signature, control);
   label_ =
       communicator.group().journal.append(signature, site(), controls.empty() ? 0 : controls[0]);
@@ -47,6 +48,14 @@ LongWait Turn::new_wait() const {
   if (kind_ == Kind::kCollective) wait.number = group.journal.count();
   wait.may_end_unseen = group.has_outsiders;
   return wait;
+}
+
+void Turn::prepare_for_collective(mpi::Handle communicator) {
+  const std::size_t among_leaders = communicator.value == communicator_.everyone().value ? 0 : 1;
+  if (!std::exchange(is_prepared_[among_leaders], true) &&
+      !communicator_.predictors_[among_leaders].expected(signature_)) {
+    shake_hands(*this, among_leaders != 0);
+  }
 }
 
 void Turn::disagree(int peer) {

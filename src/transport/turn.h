@@ -2,9 +2,11 @@
 // the records from which mistakes and stalls are reported.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <span>
+#include <tuple>
 
 #include "base/cache.h"
 #include "base/clock.h"
@@ -61,11 +63,12 @@ class Turn {
   // MPI holds pointers into the call's arrays, so the call can no longer be abandoned.
   void lend_arrays_to_mpi() { arrays_are_lent_ = true; }
 
-  // Runs a non-blocking MPI call to its end.
+  // Runs a non-blocking MPI collective, whose last argument is the communicator, to its end.
   template <class Function, class... Arguments>
   void call_mpi(const Function& function, Arguments... arguments) {
     mpi::Request request;
     lend_arrays_to_mpi();
+    prepare_for_collective(std::get<sizeof...(Arguments) - 1>(std::tie(arguments...)));
     function(arguments..., request.start());
     wait([&] { return request.done(); });
   }
@@ -127,6 +130,7 @@ class Turn {
   };
 
  private:
+  void prepare_for_collective(mpi::Handle communicator);
   [[noreturn]] void disagree(int peer);
   [[noreturn]] void abandon();
 
@@ -134,7 +138,9 @@ class Turn {
   Kind kind_;
   bool node_local_;
   bool arrays_are_lent_ = false;
+  std::array<bool, 2> is_prepared_{};  // as the communicator's predictors
   std::uint64_t spins_;
+  std::uint64_t signature_ = 0;
   std::uint64_t label_ = 0;
   Ledger::Account* account_;
   std::uint64_t first_tick_ = ticks();

@@ -29,6 +29,6 @@ def cases():
     yield case("every_rank_sends", "4 ranks", 4, env={"JAXMPI_RANKS_PER_NODE": 2})
 
 
-@pytest.mark.parametrize("name", cases())
+@pytest.mark.parametrize("name", list(cases()))
 def test_mistake(name, job):
     assert mistakes.ended_well(name, job), job.stdout + job.stderr
