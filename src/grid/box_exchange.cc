@@ -11,6 +11,8 @@ namespace jaxmpi {
 namespace {
 
 constexpr std::size_t kSumChunk = 8192;
+constexpr std::size_t kShortRun = 1024;
+constexpr Index kRowsInPiece = 4096;
 
 StridedBox locate(const Indices& start, const Indices& shape, const Indices& array_shape,
                   const Field& field) {
@@ -66,17 +68,33 @@ PackedBoxes message_at(Indices Move::*end, std::span<const Move> moves, const In
   return message;
 }
 
+// A face across the last axis takes a cache line, and often a page, for each short row. Its ghosts
+// lie in the same lines, so pieces are kept to as many rows as stay in the cache and the TLB.
+Transfer transfer_of(const Message& message, const PackedBoxes& boxes,
+                     std::span<const Field> fields) {
+  Index rows = 0;
+  for (const Field& field : fields) {
+    for (const Move& move : message.moves)
+      rows += field.batch * product(move.shape) / move.shape.back();
+  }
+  Transfer transfer{message.peer, boxes.bytes(), boxes.bytes() < boxes.runs() * kShortRun};
+  if (transfer.bytes > 0 && rows > kRowsInPiece) {
+    transfer.largest_piece = round_up(transfer.bytes / rows * kRowsInPiece, kCacheLine);
+  }
+  return transfer;
+}
+
 }  // namespace
 
 BoxExchange::BoxExchange(const Plan& plan, std::span<const Field> fields, Delivery delivery)
     : delivery_(delivery) {
   for (const Message& message : plan.sends) {
     outgoing_.push_back(message_at(&Move::from, message.moves, plan.source_shape, fields));
-    sends_.push_back({message.peer, outgoing_.back().bytes()});
+    sends_.push_back(transfer_of(message, outgoing_.back(), fields));
   }
   for (const Message& message : plan.receives) {
     incoming_.push_back(message_at(&Move::to, message.moves, plan.target_shape, fields));
-    receives_.push_back({message.peer, incoming_.back().bytes()});
+    receives_.push_back(transfer_of(message, incoming_.back(), fields));
   }
 
   std::vector<Move> copied;

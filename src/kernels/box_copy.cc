@@ -184,6 +184,7 @@ void PackedBoxes::append(std::size_t array, const StridedBox& box) {
   const StridedBox in_message = box.packed(static_cast<std::ptrdiff_t>(bytes_));
   parts_.push_back({array, bytes_, BoxCopy(box, in_message), BoxCopy(in_message, box)});
   bytes_ += box.bytes();
+  runs_ += parts_.back().pack.runs();
 }
 
 void PackedBoxes::pack(std::span<const std::byte* const> arrays, std::size_t offset,

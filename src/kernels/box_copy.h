@@ -30,6 +30,7 @@ class BoxCopy {
   BoxCopy(const StridedBox& from, const StridedBox& to);
 
   std::size_t bytes() const { return bytes_; }
+  std::size_t runs() const { return bytes_ == 0 ? 0 : bytes_ / run_; }
   void operator()(const std::byte* from, std::byte* to) const;
 
   // Copies bytes `begin` to `end` of the box in row-major order. The shifts are added to the boxes'
@@ -73,6 +74,7 @@ class PackedBoxes {
   void append(std::size_t array, const StridedBox& box);
 
   std::size_t bytes() const { return bytes_; }
+  std::size_t runs() const { return runs_; }  // of contiguous bytes in the arrays
 
   // `piece` is the stretch of the message that starts at `offset`.
   void pack(std::span<const std::byte* const> arrays, std::size_t offset,
@@ -96,6 +98,7 @@ class PackedBoxes {
  private:
   std::vector<Part> parts_;
   std::size_t bytes_ = 0;
+  std::size_t runs_ = 0;
 };
 
 }  // namespace jaxmpi

@@ -18,6 +18,7 @@ struct Stream {
   int peer;
   int lane_index;
   bool sending;
+  bool scattered;
   Range whole;
   std::size_t step;
   std::size_t pieces = whole.piece_count(step);
@@ -52,13 +53,26 @@ class Exchange {
   }
 
  private:
+  // Short accesses to lines that another core holds each wait for it, whereas one long copy
+  // streams. So scattered pieces pass through memory of our own.
+  static std::span<std::byte> private_room(std::size_t bytes) {
+    thread_local Buffer room;
+    return {room.reserve(bytes), bytes};
+  }
+
   bool post(Stream& stream) {
     Lane& lane = communicator_.lane();
     std::byte* chunk = lane.can_post(stream.lane_index) ? lane.try_claim() : nullptr;
     if (chunk == nullptr) return false;
     const Range range = stream.whole.piece(stream.finished++, stream.step);
-    lane.writer().make({chunk, range.size()},
-                       [&](auto piece) { packer_.pack(stream.index, range.begin, piece); });
+    const auto pack = [&](auto piece) { packer_.pack(stream.index, range.begin, piece); };
+    if (stream.scattered) {
+      const std::span<std::byte> room = private_room(range.size());
+      pack(room);
+      lane.writer().write(room.size(), [&](auto copy) { copy(chunk, room.data(), room.size()); });
+    } else {
+      lane.writer().make({chunk, range.size()}, pack);
+    }
     lane.post(stream.lane_index, turn_.label(), {chunk, range.size()});
     return true;
   }
@@ -68,7 +82,13 @@ class Exchange {
     const Lane::Message message = lane.peek(stream.lane_index);
     if (!message) return false;
     turn_.expect_label(stream.peer, message.label);
-    packer_.unpack(stream.index, stream.finished++ * stream.step, message.data);
+    std::span<const std::byte> piece = message.data;
+    if (stream.scattered) {
+      const std::span<std::byte> room = private_room(piece.size());
+      std::memcpy(room.data(), piece.data(), piece.size());
+      piece = room;
+    }
+    packer_.unpack(stream.index, stream.finished++ * stream.step, piece);
     lane.release(stream.lane_index);
     return true;
   }
@@ -128,10 +148,11 @@ void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Trans
   for (const bool sending : {true, false}) {
     const std::span<const Transfer> transfers = sending ? sends : receives;
     for (std::size_t index = 0; index < transfers.size(); ++index) {
-      const auto [peer, bytes] = transfers[index];
+      const auto [peer, bytes, scattered, largest_piece] = transfers[index];
       const int lane_index = turn.node_local() ? communicator.lane_index(peer) : -1;
-      const std::size_t step = lane_index < 0 ? mpi_step : communicator.lane().chunk_bytes();
-      streams.push_back({index, peer, lane_index, sending, {0, bytes}, step});
+      const std::size_t step =
+          lane_index < 0 ? mpi_step : std::min(largest_piece, communicator.lane().chunk_bytes());
+      streams.push_back({index, peer, lane_index, sending, scattered, {0, bytes}, step});
       staging_bytes += streams.back().staging_bytes();
     }
   }
@@ -153,7 +174,11 @@ void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Trans
     bool moved = false;
     bool complete = true;
     for (Stream& stream : streams) {
-      moved |= running.advance(stream);
+      // Taking all that has come keeps unpacking close behind packing, often in the same memory.
+      while (running.advance(stream)) {
+        moved = true;
+        if (stream.sending) break;
+      }
       complete &= stream.finished == stream.pieces;
     }
     if (complete) return;

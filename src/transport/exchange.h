@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <span>
 
 #include "transport/turn.h"
@@ -11,6 +12,9 @@ namespace jaxmpi {
 struct Transfer {
   int peer;  // a rank of the communicator, not this one
   std::size_t bytes;
+  bool scattered = false;  // this end packs or unpacks it in many short runs
+  // A limit for pieces in shared memory: a multiple of 64, and the same at both ends.
+  std::size_t largest_piece = std::numeric_limits<std::size_t>::max();
 };
 
 // Makes and uses messages a piece at a time, so that none need exist whole. A message's pieces come
