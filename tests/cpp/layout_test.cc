@@ -117,6 +117,19 @@ TEST(Plan, WritesEveryCellOnceFromTheCellItMirrors) {
   }
 }
 
+TEST(Plan, AHaloCostsTheSameOnAnyNumberOfRanks) {
+  for (const int ranks : {1024, 65536, 100000}) {
+    const Grid grid = candidate_grids(Indices{8192, 8192, 8192}, ranks, Grid{0, 0, 16}).front();
+    const Indices shape{64 * Index{grid[0]}, 64 * Index{grid[1]}, 64 * Index{grid[2]}};
+    const Plan plan = plan_halo_update(Decomposition::even(shape, grid), ranks / 3,
+                                       {{1, 1, 1}, {true, true, true}});
+    Index cells = 0;
+    for (const Message& message : plan.sends) cells += message.volume();
+    EXPECT_EQ(plan.sends.size(), 26U) << ranks;
+    EXPECT_EQ(cells, 66 * 66 * 66 - 64 * 64 * 64) << ranks;
+  }
+}
+
 // A table over ranks would not fit in memory here.
 TEST(Plan, TouchesOnlyPeersAmongABillionRanks) {
   const Indices shape{1 << 20, 1 << 20, 1 << 20};

@@ -38,6 +38,17 @@ def test_every_collective_is_checked_and_rated():
         assert row["bus_bandwidth"] == pytest.approx(factor * row["throughput"])
 
 
+def test_a_transpose_and_a_halo_are_checked_and_rated():
+    job = jaxmpi("bench", "transpose", "halo", "-n", 2, "--size", 4000, "--json", *QUICK)
+    assert job.returncode == 0, job.stderr
+    transpose, halo = json.loads(job.stdout)["rows"]
+    assert transpose["correct"]
+    assert halo["correct"]
+    assert transpose["bus_bandwidth"] == pytest.approx(transpose["throughput"] / 2)
+    # Two faces of 12 x 12 come to a block of 10 x 10 x 10.
+    assert halo["bus_bandwidth"] == pytest.approx(halo["throughput"] * 288 / 1000)
+
+
 def test_a_scan_gives_a_table_and_a_plot(tmp_path):
     plot = tmp_path / "a scan.png"
     job = jaxmpi("bench", "All-Reduce", "--scan", "--maxsize", 100, "--plot", plot, *QUICK)

@@ -26,6 +26,8 @@ MODULES = {
     "permute": "collectives",
     "sendrecv": "collectives",
     "barrier": "collectives",
+    "transpose": "grids",
+    "halo": "grids",
     "fft": "fft",
 }
 _DTYPES = (

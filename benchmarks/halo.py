@@ -1,0 +1,63 @@
+#!/usr/bin/env python3
+"""Times `update_halo` of three float32 fields beside the same exchange written with mpi4jax.
+
+Starts its own two ranks. A ratio is the peer's time over ours, and the faster of the two mpi4jax
+forms counts. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from statistics import geometric_mean
+
+from rich.console import Console
+
+from jaxmpi.cli.values import at_least
+from report import Row, Target, targets_table, times_table
+
+SHAPES = ("128x128", "1000x600", "4096x4096", "32x32x32", "120x100x75", "256x256x256")
+
+
+def shape(text: str) -> list[int]:
+    return [at_least(2)(length) for length in text.lower().replace(",", "x").split("x")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--shapes", nargs="+", type=shape, default=list(map(shape, SHAPES)), help="such as 64x64")
+    add("--width", type=at_least(1), default=1, help="of the halo (default: 1)")
+    add("--samples", type=at_least(1), default=5, help="per contender and case (default: 5)")
+    options = parser.parse_args()
+    if options.width > min(map(min, options.shapes)) // 2:
+        parser.error("the mpi4jax forms need a --width of at most half of every length")
+
+    launcher = [sys.executable, "-m", "jaxmpi", "run", "-n", "2"]
+    job = subprocess.run(
+        [*launcher, Path(__file__).with_name("halo_ranks.py"), json.dumps(vars(options))],
+        env={"JAX_PLATFORMS": "cpu", "MPI4JAX_NO_WARN_JAX_VERSION": "1"} | dict(os.environ),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    if job.returncode:
+        sys.exit(f"{job.stdout}the job failed")
+    cases = [json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")]
+    rows = [Row(case["case"], case["seconds"]) for case in cases]
+    ratios = {row.case: row.speedup(*list(row.seconds)[1:]) or 0 for row in rows}
+    worst = min(ratios, key=ratios.__getitem__)
+    targets = [
+        Target("geometric mean", geometric_mean(ratios.values()), 2),
+        Target(f"worst, {worst}", ratios[worst], 1),
+    ]
+    console = Console(width=110)
+    console.print(times_table("update_halo in a compiled loop", rows))
+    console.print(targets_table(targets), f"2 ranks, {cases[0]['mpi']}", highlight=False)
+    sys.exit(not all(target.met for target in targets))
+
+
+if __name__ == "__main__":
+    main()
