@@ -20,6 +20,7 @@ from jaxmpi._options import options
 from jaxmpi._reductions import allreduce, reduce, reduce_scatter, scan, shared, total
 from jaxmpi._sealing import jit
 from jaxmpi._stats import stats
+from jaxmpi._uneven import allgatherv, alltoallv, gatherv, route, scatterv
 from jaxmpi._waiting import flush
 
 __all__ = [
@@ -29,14 +30,17 @@ __all__ = [
     "Communicator",
     "Decomposition",
     "allgather",
+    "allgatherv",
     "allreduce",
     "alltoall",
+    "alltoallv",
     "autotune",
     "barrier",
     "bcast",
     "compat",
     "flush",
     "gather",
+    "gatherv",
     "jit",
     "options",
     "permute",
@@ -44,8 +48,10 @@ __all__ = [
     "redistribute",
     "reduce",
     "reduce_scatter",
+    "route",
     "scan",
     "scatter",
+    "scatterv",
     "send",
     "sendrecv",
     "shared",

@@ -34,15 +34,17 @@ def known_rank(argument: str, value: Any, comm: Communicator, hint: str = "") ->
     return rank
 
 
-def _narrowed(value: Any) -> Any:
-    """What is out of range stays so, and is refused by the core."""
-    if isinstance(value, core.Tracer) and not np.can_cast(value.dtype, np.int32):
-        value = jnp.clip(value, max(jnp.iinfo(value.dtype).min, -LARGEST - 1), LARGEST)
-    return jnp.asarray(value, np.int32)
+def narrowed(value: Any) -> Any:
+    """As int32. What is out of range stays so, and is refused by the core."""
+    xp: Any = jnp if isinstance(value, core.Tracer) else np
+    value = xp.asarray(value)
+    if not np.can_cast(value.dtype, np.int32):
+        value = xp.clip(value, max(jnp.iinfo(value.dtype).min, -LARGEST - 1), LARGEST)
+    return xp.asarray(value, np.int32)
 
 
 def control(*values: Any) -> Any:
     """The operand that carries checked integers to the core."""
     if any(isinstance(value, core.Tracer) for value in values):
-        return jnp.stack(list(map(_narrowed, values)))
+        return jnp.stack(list(map(narrowed, values)))
     return np.array(values, np.int32)

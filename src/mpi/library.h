@@ -84,6 +84,7 @@ struct Library {
 
   Abi abi;
   Function<In, int, Handle, int, int, Handle, Out> isend{abi, "MPI_Isend"};
+  Function<In, int, Handle, int, int, Handle, Out> issend{abi, "MPI_Issend"};
   Function<Out, int, Handle, int, int, Handle, Out> irecv{abi, "MPI_Irecv"};
   Function<int, int, Handle, int*, Status*> iprobe{abi, "MPI_Iprobe"};
   Function<Out, int*, Status*> test{abi, "MPI_Test"};

@@ -39,7 +39,7 @@ struct CommunicatorParts {
 
 class Communicator {
  public:
-  enum Tag : std::uint8_t { kUnusedTag, kHandshakeTag, kLetterTag, kFirstParcelTag };
+  enum Tag : std::uint8_t { kUnusedTag, kHandshakeTag, kNoticeTag, kLetterTag, kFirstParcelTag };
 
   // Open MPI overruns a receive that is too short, so exchanges that differ must not match.
   static int exchange_tag(std::uint64_t label) { return 32767 - static_cast<int>(label % 701); }
@@ -70,6 +70,7 @@ class Communicator {
   Group& group() const { return *group_; }
   Mailbox& mailbox() { return *mailbox_; }
   Buffer& staging(std::size_t index) { return staging_[index]; }
+  Buffer& row_order() { return row_order_; }
 
   // Lets MPI move other traffic on, such as mpi4py's non-blocking messages.
   void make_progress() const;
@@ -99,6 +100,7 @@ class Communicator {
   std::optional<Lane> lane_;  // for collectives; the mailbox has its own, as messages may linger
   std::unique_ptr<Mailbox> mailbox_;
   std::array<Buffer, 2> staging_;
+  Buffer row_order_;  // for `route`, which would otherwise fault its pages in on every call
 
   std::atomic<bool> in_use_ = false;
   std::atomic<const char*> unusable_because_ = nullptr;

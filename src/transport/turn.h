@@ -63,6 +63,9 @@ class Turn {
   // MPI holds pointers into the call's arrays, so the call can no longer be abandoned.
   void lend_arrays_to_mpi() { arrays_are_lent_ = true; }
 
+  // Every member calls this before an MPI collective, as `call_mpi` does.
+  void prepare_for_collective(mpi::Handle communicator);
+
   // Runs a non-blocking MPI collective, whose last argument is the communicator, to its end.
   template <class Function, class... Arguments>
   void call_mpi(const Function& function, Arguments... arguments) {
@@ -130,7 +133,6 @@ class Turn {
   };
 
  private:
-  void prepare_for_collective(mpi::Handle communicator);
   [[noreturn]] void disagree(int peer);
   [[noreturn]] void abandon();
 

@@ -1,0 +1,107 @@
+#include "uneven/rows.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "transport/exchange.h"
+
+namespace jaxmpi {
+namespace {
+
+// Each copies a range of the bytes of the rows that start at `first`.
+void read(const Column& column, const RowIndex* order, std::size_t first, Range bytes,
+          std::byte* to) {
+  if (order != nullptr) {
+    return gather_rows(column.input, column.row_bytes, order + first, bytes, to);
+  }
+  std::copy_n(column.input + first * column.row_bytes + bytes.begin, bytes.size(), to);
+}
+
+void write(const Column& column, const RowIndex* order, std::size_t first, Range bytes,
+           const std::byte* from) {
+  if (order != nullptr) {
+    return scatter_rows(column.output, column.row_bytes, order + first, bytes, from);
+  }
+  std::copy_n(from, bytes.size(), column.output + first * column.row_bytes + bytes.begin);
+}
+
+// A message holds its rows of the first column, then those of the second, and so on.
+class RowPacker final : public Packer {
+ public:
+  RowPacker(Columns columns, const Shares& from, const Shares& to)
+      : columns_(columns), from_(from), to_(to) {}
+
+  void pack(std::size_t send, std::size_t offset, std::span<std::byte> piece) override {
+    const Range rows = from_.others[send].rows;
+    for_each_column(rows, offset, piece, [&](const Column& column, Range bytes, std::byte* to) {
+      read(column, from_.order, rows.begin, bytes, to);
+    });
+  }
+
+  void unpack(std::size_t receive, std::size_t offset, std::span<const std::byte> piece) override {
+    const Range rows = to_.others[receive].rows;
+    for_each_column(rows, offset, piece,
+                    [&](const Column& column, Range bytes, const std::byte* from) {
+                      write(column, to_.order, rows.begin, bytes, from);
+                    });
+  }
+
+  void meanwhile() override {
+    for (const Column& column : columns_) {
+      const Range bytes{0, from_.own.size() * column.row_bytes};
+      if (to_.order == nullptr) {
+        read(column, from_.order, from_.own.begin, bytes,
+             column.output + to_.own.begin * column.row_bytes);
+      } else {
+        write(column, to_.order, to_.own.begin, bytes,
+              column.input + from_.own.begin * column.row_bytes);
+      }
+    }
+  }
+
+ private:
+  template <class Byte, class Visit>
+  void for_each_column(Range rows, std::size_t offset, std::span<Byte> piece, Visit visit) const {
+    for (auto column = columns_.begin(); !piece.empty(); ++column) {
+      const std::size_t column_bytes = rows.size() * column->row_bytes;
+      if (offset >= column_bytes) {
+        offset -= column_bytes;
+        continue;
+      }
+      const Range bytes{offset, std::min(column_bytes, offset + piece.size())};
+      visit(*column, bytes, piece.data());
+      piece = piece.subspan(bytes.size());
+      offset = 0;
+    }
+  }
+
+  Columns columns_;
+  const Shares& from_;
+  const Shares& to_;
+};
+
+}  // namespace
+
+void move_rows(Turn& turn, Columns columns, const Shares& from, const Shares& to) {
+  std::size_t row_bytes = 0;
+  for (const Column& column : columns) row_bytes += column.row_bytes;
+  std::vector<Transfer> transfers;
+  transfers.reserve(from.others.size() + to.others.size());
+  for (const Shares* side : {&from, &to}) {
+    for (const auto& [peer, rows] : side->others) {
+      transfers.push_back({peer, rows.size() * row_bytes});
+    }
+  }
+  RowPacker packer(columns, from, to);
+  const std::span<const Transfer> all(transfers);
+  exchange(turn, all.first(from.others.size()), all.last(to.others.size()), packer);
+}
+
+void zero_rows(Columns columns, Range rows) {
+  for (const Column& column : columns) {
+    std::fill_n(column.output + rows.begin * column.row_bytes, rows.size() * column.row_bytes,
+                std::byte{0});
+  }
+}
+
+}  // namespace jaxmpi
