@@ -3,10 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <functional>
-#include <thread>
 #include <vector>
 
 #include "random_layouts.h"
+#include "thread_ranks.h"
 
 namespace jaxmpi {
 namespace {
@@ -14,23 +14,11 @@ namespace {
 // Small enough that most messages take several pieces.
 constexpr std::size_t kChunkBytes = 256;
 
-// Each rank is a thread, and all are on one node.
 void on_ranks(int ranks, const std::function<void(Turn&)>& body) {
-  std::vector<std::vector<std::byte>> window(
-      ranks, std::vector<std::byte>(Communicator::segment_bytes(ranks, kChunkBytes)));
-  CommunicatorParts parts;
-  parts.node_of.resize(ranks);
-  parts.chunk_bytes = kChunkBytes;
-  parts.crowded = true;
-  for (auto& segment : window) parts.segments.push_back(segment.data());
-  std::vector<std::jthread> threads;
-  for (; parts.rank < ranks; ++parts.rank) {
-    threads.emplace_back([parts, &body] {
-      Communicator communicator(parts);
-      Turn turn(communicator, {});
-      body(turn);
-    });
-  }
+  on_threads(ranks, kChunkBytes, [&body](Communicator& communicator) {
+    Turn turn(communicator, {});
+    body(turn);
+  });
 }
 
 // Runs a plan on `source` and, in the same exchange, on a narrower copy of it.
