@@ -49,6 +49,7 @@ inline constexpr auto stream = [](std::byte* to, const std::byte* from, std::siz
   std::size_t at = std::min(bytes, -reinterpret_cast<std::uintptr_t>(to) % kCacheLine);
   std::memcpy(to, from, at);
   for (; at + kCacheLine <= bytes; at += kCacheLine) {
+    __builtin_prefetch(from + at + 1024);  // the processor's own prefetch stops at each page
     const auto* source = reinterpret_cast<const __m128i*>(from + at);
     auto* target = reinterpret_cast<__m128i*>(to + at);
     for (int part = 0; part < 4; ++part) {

@@ -10,6 +10,7 @@ constexpr std::size_t kRoundsAhead = 2;
 // Below this, a second step costs more than the reading that it saves.
 constexpr std::size_t kSmallestPart = 2048;
 constexpr int kMostRanksReadByAll = 8;
+constexpr std::size_t kLargestCachedOutput = std::size_t{4} << 20U;
 
 using Pointers = std::array<const std::byte*, Lane::kMostRanks>;
 
@@ -28,6 +29,14 @@ void fold_range(const Payload& payload, Range range, std::span<const std::byte* 
         to != nullptr ? to + run.in_range : run.leaf.output_at(0, run.in_leaf),
         count_of(run.leaf.dtype, run.bytes), fold.divisor);
   });
+}
+
+// Then an ordinary store would fetch each line from memory only to overwrite it.
+bool output_is_cold(const Payload& payload, const Pattern& pattern) {
+  const std::size_t blocks = pattern.block_per_source ? pattern.sources.size() : 1;
+  if (payload.bytes() * blocks <= kLargestCachedOutput) return false;
+  const Leaf& leaf = payload.leaves().front();
+  return leaf.input != leaf.output || pattern.targets.size() == 0;
 }
 
 }  // namespace
@@ -104,18 +113,26 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent,
   }
 }
 
-void Node::move(const Payload& payload, const Pattern& pattern) {
+template <class Copy>
+void Node::move_with(const Payload& payload, const Pattern& pattern, Copy copy) {
   const auto keep_ours = [&](Range range) {
     if (!pattern.sources.contains(rank_)) return;
-    payload.keep(pattern.block_per_target ? rank_ : 0, pattern.block_per_source ? rank_ : 0, range);
+    payload.keep(pattern.block_per_target ? rank_ : 0, pattern.block_per_source ? rank_ : 0, range,
+                 copy);
   };
   run_rounds(payload, pattern, keep_ours, [&](Range range) {
     for (int source = pattern.sources.begin; source < pattern.sources.end; ++source) {
       if (source == rank_) continue;
-      payload.write(pattern.block_per_source ? source : 0, range, peek(source));
+      payload.write(pattern.block_per_source ? source : 0, range, peek(source), copy);
       release(Ranks::only(source));
     }
   });
+}
+
+void Node::move(const Payload& payload, const Pattern& pattern) {
+  if (!output_is_cold(payload, pattern)) return move_with(payload, pattern, cache::copy);
+  move_with(payload, pattern, cache::stream);
+  cache::finish_streams();
 }
 
 void Node::fold(const Payload& payload, const Pattern& pattern, Fold fold) {

@@ -80,6 +80,8 @@ class Node {
 
   template <class Sent, class Use>
   void run_rounds(const Payload& payload, const Pattern& pattern, Sent sent, Use use);
+  template <class Copy>
+  void move_with(const Payload& payload, const Pattern& pattern, Copy copy);
   void reduce_in_parts(const Payload& payload, Fold fold, Ranks receivers);
 
   std::byte* claim();

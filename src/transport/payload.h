@@ -77,18 +77,20 @@ class Payload {
     });
   }
 
-  void write(int block, Range range, const std::byte* from) const {
+  template <class Copy = decltype(cache::copy)>
+  void write(int block, Range range, const std::byte* from, Copy copy = {}) const {
     for_each_run(range, [&](const Run& run) {
-      std::memcpy(run.leaf.output_at(block, run.in_leaf), from + run.in_range, run.bytes);
+      copy(run.leaf.output_at(block, run.in_leaf), from + run.in_range, run.bytes);
     });
   }
 
   // Copies from our own input to our own output.
-  void keep(int input_block, int output_block, Range range) const {
+  template <class Copy = decltype(cache::copy)>
+  void keep(int input_block, int output_block, Range range, Copy copy = {}) const {
     for_each_run(range, [&](const Run& run) {
       const std::byte* from = run.leaf.input_at(input_block, run.in_leaf);
       std::byte* to = run.leaf.output_at(output_block, run.in_leaf);
-      if (from != to) std::memcpy(to, from, run.bytes);
+      if (from != to) copy(to, from, run.bytes);
     });
   }
 
