@@ -91,3 +91,11 @@ def test_an_interactive_interpreter_survives_exceptions(job):
     assert "ZeroDivisionError" in job.stderr
     assert "root is 7" in job.stderr
     assert job.stdout.count("the sum is") == 2
+
+
+@pytest.mark.job(4, Path(healthy.__file__).with_name("soak.py"), 10_000, 2)
+def test_a_short_soak(job):
+    assert not reports(job)
+    report = json.loads(job.stdout)
+    assert report["calls"] >= 10_000
+    assert report["wrong"] == 0

@@ -1,0 +1,89 @@
+"""The measurements of safety.py that run on ranks. Rank 0 prints JSON."""
+
+import ctypes
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from mpi4py import MPI
+
+import jaxmpi as jm
+from harness import Contender, compiled_loop, python_loop, race
+from jaxmpi import _core
+
+RANKS_PER_NODE = 128
+
+
+def _bare(count: int, iterations: int) -> Contender:
+    """The MPI call that jaxmpi makes between nodes, with nothing around it."""
+    buffer, start = [np.zeros(count, np.float32), MPI.FLOAT], MPI.COMM_WORLD.Iallreduce
+    return python_loop(lambda: start(MPI.IN_PLACE, buffer).Wait(), iterations)
+
+
+def _unpredictable(x: jax.Array, iterations: int) -> Contender:
+    """One of eight calls, at random, so that nearly every one needs a handshake."""
+    random = np.random.default_rng(0)
+    calls = [lambda x, key=key: jm.allreduce({key: x})[key] for key in range(8)]
+
+    @jm.jit
+    def program(order: jax.Array) -> jax.Array:
+        return jax.lax.scan(lambda x, index: (jax.lax.switch(index, calls, x), None), x, order)[0]
+
+    return Contender(lambda: program(random.integers(8, size=iterations)), iterations)
+
+
+def _watch_seconds() -> float:
+    for task in Path("/proc/self/task").iterdir():
+        if (task / "comm").read_text().strip() == "jaxmpi-watch":
+            return int((task / "schedstat").read_text().split()[0]) / 1e9
+    raise LookupError("the watch has no thread")
+
+
+def checks() -> dict[str, Any]:
+    start, watch_at_start = time.monotonic(), _watch_seconds()
+    times = {}
+    for label, count, iterations in (("8 B", 2, 2000), ("16 MiB", 4 << 20, 4)):
+        x = jnp.zeros(count)
+        contenders = {
+            "jaxmpi": compiled_loop(jm.allreduce, x, iterations, jit=jm.jit),
+            "bare MPI": _bare(count, iterations),
+        }
+        if count == 2:
+            contenders["jaxmpi, random calls"] = _unpredictable(x, iterations)
+        times[label] = race(contenders, 25)
+    return {
+        "times": times,
+        "watch": (_watch_seconds() - watch_at_start) / (time.monotonic() - start),
+    }
+
+
+class _HeapUse(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def _heap_bytes() -> int:
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = _HeapUse
+    counts = mallinfo2().counts
+    return counts[4] + counts[7]  # mapped, and in the arenas
+
+
+def scale() -> dict[int, int]:
+    """The heap that the core takes for one rank of a communicator of each size."""
+    sizes = {}
+    for size in (2, 1024, 65536):
+        node_of, before = [rank // RANKS_PER_NODE for rank in range(size)], _heap_bytes()
+        _core.open_communicator(name=size, rank=0, node_of=node_of, everyone=0)
+        sizes[size] = _heap_bytes() - before
+    return sizes
+
+
+if __name__ == "__main__":
+    result = {"checks": checks, "scale": scale}[sys.argv[1]]()
+    if jm.world.rank == 0:
+        print(json.dumps(result))
