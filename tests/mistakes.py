@@ -98,6 +98,17 @@ def sizes_of_a_shift_differ():
     jm.shift(jnp.ones(300_000 if R else 5)).block_until_ready()  # one
 
 
+@mistake(r"route float32\[rows,2\] @one; rank \d: route float32\[rows,900\]")
+def widths_of_rows_differ():
+    jm.route(jnp.ones((9, 900 if R else 2)), [0] * 9, capacity=99)[1].block_until_ready()  # one
+
+
+@mistake(r"counts=\[1, 1.* @one; rank \d: allgatherv .* counts=\[1, 9000")
+def counts_differ():
+    counts = [1] + [9000 if R else 1] * (N - 1)
+    jm.allgatherv(jnp.ones(counts[R]), counts).block_until_ready()  # one
+
+
 @mistake(r"as \['a'\] @one; rank \d: .* as \['b'\]")
 def pytrees_differ():
     jm.allreduce({"b" if R else "a": 1.0})  # one

@@ -1,11 +1,75 @@
 #include "uneven/shares.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
 #include <utility>
 
 #include "base/error.h"
 
 namespace jaxmpi {
+namespace {
+
+constexpr std::size_t kGroup = 8;  // rows whose flags make up one byte
+constexpr std::size_t kBlock = 32 * kGroup;
+
+// For each byte, the positions of its set bits.
+struct SetBits {
+  std::array<std::array<RowIndex, kGroup>, 256> positions{};
+  std::array<std::uint8_t, 256> counts{};
+};
+constexpr SetBits kSetBits = [] {
+  SetBits table;
+  for (std::size_t byte = 0; byte < table.counts.size(); ++byte) {
+    for (RowIndex bit = 0; bit < kGroup; ++bit) {
+      if ((byte >> bit & 1U) != 0) table.positions[byte][table.counts[byte]++] = bit;
+    }
+  }
+  return table;
+}();
+
+// Lists the rows of a group whose flags are 1, without a branch. It writes a whole group's entries.
+RowIndex* list_flagged(const std::uint8_t* flags, RowIndex first_row, RowIndex* list) {
+  static_assert(std::endian::native == std::endian::little);
+  std::uint64_t word = 0;
+  std::memcpy(&word, flags, kGroup);
+  const std::size_t byte = word * 0x0102040810204080U >> 56U;  // flag i becomes bit i
+#pragma omp simd
+  for (std::size_t at = 0; at < kGroup; ++at) list[at] = first_row + kSetBits.positions[byte][at];
+  return list + kSetBits.counts[byte];
+}
+
+// Lists the rows that stay and those that leave, and gives their numbers. Each list has room for
+// all.
+std::pair<std::size_t, std::size_t> set_apart(std::span<const std::int32_t> destinations, int rank,
+                                              RowIndex* stayers, RowIndex* leavers) {
+  RowIndex* next_stayer = stayers;
+  RowIndex* next_leaver = leavers;
+  std::size_t row = 0;
+  for (; row + kBlock <= destinations.size(); row += kBlock) {
+    std::array<std::uint8_t, kBlock> stays;
+    std::array<std::uint8_t, kBlock> leaves;
+    for (std::size_t at = 0; at < kBlock; ++at) {
+      stays[at] = static_cast<std::uint8_t>(destinations[row + at] == rank);
+      leaves[at] = static_cast<std::uint8_t>(destinations[row + at] != kPadding) - stays[at];
+    }
+    for (std::size_t at = 0; at < kBlock; at += kGroup) {
+      next_stayer = list_flagged(&stays[at], row + at, next_stayer);
+      next_leaver = list_flagged(&leaves[at], row + at, next_leaver);
+    }
+  }
+  for (; row < destinations.size(); ++row) {
+    if (destinations[row] == rank) {
+      *next_stayer++ = row;
+    } else if (destinations[row] != kPadding) {
+      *next_leaver++ = row;
+    }
+  }
+  return {next_stayer - stayers, next_leaver - leavers};
+}
+
+}  // namespace
 
 std::size_t Shares::row_count() const {
   std::size_t count = own.size();
@@ -19,17 +83,8 @@ Shares shares_of_destinations(std::span<const std::int32_t> destinations, int ra
   auto* order = reinterpret_cast<RowIndex*>(room.reserve(2 * rows * sizeof(RowIndex)));
   RowIndex* leavers = order + rows;
 
-  // Most rows stay, as a rule. They are set apart without a branch, and only the rest is sorted.
-  std::size_t staying = 0;
-  std::size_t leaving = 0;
-#pragma GCC unroll 4
-  for (std::size_t row = 0; row < rows; ++row) {
-    const std::int32_t destination = destinations[row];
-    order[staying] = leavers[leaving] = row;
-    const auto stays = static_cast<std::size_t>(destination == rank);
-    staying += stays;
-    leaving += static_cast<std::size_t>(destination != kPadding) - stays;
-  }
+  // Most rows stay, as a rule, so only the others are sorted.
+  const auto [staying, leaving] = set_apart(destinations, rank, order, leavers);
 
   // All zero between calls, so that a call touches only the entries of its peers.
   thread_local std::vector<RowIndex> reused_tally;

@@ -62,7 +62,7 @@ TEST(Shares, NameOnlyTheRanksThatGetRowsAndKeepTheirOrder) {
     const int ranks = 1 << (trial % 17);
     std::vector<int> choices{kPadding};
     std::generate_n(std::back_inserter(choices), 1 + trial % 7, [&] { return random() % ranks; });
-    std::vector<std::int32_t> destinations(random() % 200);
+    std::vector<std::int32_t> destinations(random() % 1000);
     RowsByRank expected;
     for (RowIndex row = 0; row < destinations.size(); ++row) {
       destinations[row] = choices[random() % choices.size()];

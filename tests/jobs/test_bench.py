@@ -109,3 +109,11 @@ def test_sizes_as_people_type_them():
     for text in ("0", "-1", "big", "1X", ""):
         with pytest.raises(ArgumentTypeError, match="expected a size"):
             parse_size(text)
+
+
+def test_the_uneven_exchanges_are_checked_and_rated():
+    job = jaxmpi("bench", "alltoallv", "route", "-n", 3, "--size", "60kB", "--json", *QUICK)
+    assert job.returncode == 0, job.stderr
+    for row, leaving in zip(json.loads(job.stdout)["rows"], (5 / 6, 0.1), strict=True):
+        assert (row["correct"], row["bytes"]) == (True, 60_000)
+        assert row["bus_bandwidth"] == pytest.approx(leaving * row["throughput"])

@@ -28,6 +28,8 @@ MODULES = {
     "barrier": "collectives",
     "transpose": "grids",
     "halo": "grids",
+    "alltoallv": "uneven",
+    "route": "uneven",
     "fft": "fft",
 }
 _DTYPES = (
