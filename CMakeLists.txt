@@ -22,6 +22,8 @@ target_include_directories(jaxmpi PUBLIC src)
 target_link_libraries(jaxmpi PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # Without fused multiply-add, ranks on different processors round alike.
 target_compile_options(jaxmpi PUBLIC -Wall -Wextra -fopenmp-simd -ffp-contract=off -fno-trapping-math)
+# No two ranks transform the same line, so there they need not.
+set_source_files_properties(src/fft/builtin_engine.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 if(JAXMPI_EXTENSION)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})

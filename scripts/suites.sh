@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # Sourced after environment.sh. The test suites, for the environment of $python.
 
-all_suites=(cpp jobs ranks-1 ranks-2 ranks-3 ranks-4 two-nodes)
+all_suites=(cpp jobs ranks-1 ranks-2 ranks-3 ranks-4 two-nodes six-ranks)
 suite_seconds=1200
 pytest=(-m pytest --quiet -p no:cacheprovider)
 
@@ -14,6 +14,7 @@ run_suite() {
     jobs) limited "$suite_seconds" "$python" "${pytest[@]}" tests/jobs ;;
     ranks-*) on_ranks "${1#ranks-}" tests/ranks ;;
     two-nodes) JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks ;;
+    six-ranks) on_ranks 6 tests/ranks/test_{decomposed,fft}.py -k random ;;
   esac
 }
 

@@ -4,13 +4,10 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "fft/butterflies.h"
-#include "fft/lanes.h"
+#include "fft/sweeps.h"
 
 namespace jaxmpi::fft {
 namespace {
-
-bool is_smooth(Index size) { return product(factorize(size)) == size; }
 
 // A size with a large prime factor is done as a convolution of this size, by Bluestein's method.
 Index butterfly_size(Index size) {
@@ -22,109 +19,102 @@ Index butterfly_size(Index size) {
 
 // Read in the opposite order, the forward transform's modes are the backward one's. A real line of
 // even length is taken as a complex one of half that, so lines never mix: a NaN stays in its own.
-template <class T>
+template <class L>
 class BuiltinLines final : public LineTransform {
  public:
-  BuiltinLines(LineType type, InstructionSet set)
+  explicit BuiltinLines(LineType type)
       : type_(type),
-        set_(set),
         halved_(type.is_real() && type.length % 2 == 0),
         size_(halved_ ? type.length / 2 : type.length),
-        butterflies_(butterfly_size(size_)) {
-    if (butterflies_.size() != size_) plan_convolution();
+        sweeps_(butterfly_size(size_)),
+        places_(size_) {
+    if (sweeps_.size() != size_) plan_convolution();
     const bool backward = type.kind == Kind::kBackward || type.kind == Kind::kRealBackward;
     for (Index k = 0; k < size_; ++k) {
       const Index mode = backward ? (size_ - k) % size_ : k;
-      order_.push_back(chirp_.empty() ? butterflies_.position(mode) : mode);
+      order_.push_back(chirp_.empty() ? sweeps_.position(mode) : mode);
+      places_[order_.back()] = k;
     }
     order_.push_back(size_);  // a halved line has one more mode than values
     for (Index k = 0; halved_ && 2 * k <= size_; ++k) halving_.push_back(root<T>(k, type.length));
   }
 
   std::size_t scratch_bytes() const override {
-    return (chirp_.empty() ? size_ + 1 : 2 * butterflies_.size()) * 2 * kWidestVector;
+    return (chirp_.empty() ? size_ + 1 : 2 * sweeps_.size()) * 2 * kWidestVector;
   }
 
-  [[gnu::flatten]] void run(const LineBatch& batch, std::byte* scratch,
-                            Prefetcher& ahead) const override {
-#ifdef __x86_64__
-    if (set_ == InstructionSet::kAvx512) return run_avx512(batch, scratch, ahead);
-    if (set_ == InstructionSet::kAvx2) return run_avx2(batch, scratch, ahead);
-#endif
-    run_with<Lanes<T, 16>>(batch, scratch, ahead);
+  bool writes_once() const override { return true; }
+
+  void run(const LineBatch& batch, std::byte* scratch, Prefetcher& ahead) const override {
+    L::template compiled<run_groups>()(this, &batch, reinterpret_cast<Value*>(scratch), &ahead);
   }
 
  private:
+  using T = typename L::Number;
+  using Value = typename L::Value;
   static constexpr int kWidestVector = 64;
 
-#ifdef __x86_64__
-  [[gnu::flatten, gnu::target("avx2")]] void run_avx2(const LineBatch& batch, std::byte* scratch,
-                                                      Prefetcher& ahead) const {
-    run_with<Lanes<T, 32>>(batch, scratch, ahead);
+  static void run_groups(const BuiltinLines* self, const LineBatch* batch, Value* values,
+                         Prefetcher* ahead) {
+    ahead->set_pace(static_cast<double>(self->sweeps_.prefetches()) / self->type_.modes() /
+                    L::kCount);
+    for (Index line = 0; line < batch->count; line += L::kCount) {
+      const Index count = std::min<Index>(L::kCount, batch->count - line);
+      self->run_group({batch->in.from(line), batch->out.from(line), count, batch->scale}, values,
+                      *ahead);
+    }
   }
 
-  [[gnu::flatten, gnu::target("avx512f,avx512dq,avx512vl")]] void run_avx512(
-      const LineBatch& batch, std::byte* scratch, Prefetcher& ahead) const {
-    run_with<Lanes<T, kWidestVector>>(batch, scratch, ahead);
-  }
-#endif
-
-  template <class L>
-  void run_with(const LineBatch& batch, std::byte* scratch, Prefetcher& ahead) const {
-    auto* values = reinterpret_cast<typename L::Value*>(scratch);
+  void run_group(const LineBatch& group, Value* values, Prefetcher& ahead) const {
     const bool real_in = type_.kind == Kind::kRealForward;
     const bool real_out = type_.kind == Kind::kRealBackward;
     const Storage real = halved_ ? Storage::kRealPairs : Storage::kReal;
-    const T scale = real_in && halved_ ? batch.scale / 2 : batch.scale;
-    const int pace =
-        std::ceil(ahead.lines_per_value() * type_.modes() * L::kCount / butterflies_.count());
-    for (Index line = 0; line < batch.count; line += L::kCount) {
-      const Index count = std::min<Index>(L::kCount, batch.count - line);
-      L::load(batch.in.from(line), real_in ? real : Storage::kComplex, count,
+    const T scale = real_in && halved_ ? group.scale / 2 : group.scale;
+    const bool plain = !type_.is_real() && chirp_.empty() && sweeps_.takes_ends();
+    Ends<T> ends{.places = places_.data(), .scale = scale};
+    if (plain && L::is_across(group.out, group.count)) ends.out = group.out;
+    if (plain && L::is_across(group.in, group.count)) {
+      ends.in = group.in;
+    } else {
+      L::load(group.in, real_in ? real : Storage::kComplex, group.count,
               real_in ? size_ : type_.modes(), values);
-      if (real_out) from_real_modes(values);
-      transform(values, [&] { ahead.fetch(pace); });
-      if (real_in && halved_) to_real_modes(values);
-      L::store(batch.out.from(line), real_out ? real : Storage::kComplex, count,
-               real_out ? size_ : type_.modes(), values, order_.data(), scale);
     }
+    if (real_out) from_real_modes(values);
+    chirp_.empty() ? sweeps_(values, ends, ahead) : convolve(values, ahead);
+    if (real_in && halved_) to_real_modes(values);
+    if (ends.out.data != nullptr) return;
+    L::store(group.out, real_out ? real : Storage::kComplex, group.count,
+             real_out ? size_ : type_.modes(), values, order_.data(), scale);
   }
 
   void plan_convolution() {
-    const Index padded = butterflies_.size();
-    std::vector<Complex<double>> kernel(padded, {0, 0});
+    using Precise = Lanes<double, 16>;
+    const Index padded = sweeps_.size();
+    std::vector<Precise::Value> kernel(padded, {Precise::Vector{}, Precise::Vector{}});
     for (Index j = 0; j < size_; ++j) {
-      chirp_.push_back(root<T>(j * j % (2 * size_), 2 * size_));
-      kernel[j] = kernel[(padded - j) % padded] =
-          root<double>(j * j % (2 * size_), 2 * size_).conj().scaled(1.0 / padded);
+      const Complex<double> w = root<double>(j * j % (2 * size_), 2 * size_);
+      chirp_.emplace_back(w.re, w.im);
+      kernel[j] = kernel[(padded - j) % padded] = {Precise::Vector{w.re}, Precise::Vector{-w.im}};
     }
-    const Butterflies<double> precise(padded);
-    precise(kernel.data(), [] {});
+    const Sweeps<Precise> precise(padded);
+    Prefetcher idle;
+    precise(kernel.data(), {}, idle);
     for (Index k = 0; k < padded; ++k) {
-      const Complex<double>& mode = kernel[precise.position(k)];
-      filter_.emplace_back(mode.re, mode.im);
+      const Precise::Value& mode = kernel[precise.position(k)];
+      filter_.emplace_back(mode.re[0] / padded, mode.im[0] / padded);
     }
   }
 
-  // The butterflies are inlined once, which is why they sit in a loop.
-  template <class Z, class Hook>
-  void transform(Z* values, Hook hook) const {
-    const Index padded = butterflies_.size();
-    if (!chirp_.empty()) {
-      for (Index j = 0; j < size_; ++j) values[j] = values[j] * chirp_[j];
-      for (Index j = size_; j < padded; ++j) values[j] = Z{};
-    }
-    Z* filtered = values + padded;
-    for (Z* array = values;; array = filtered) {
-      butterflies_(array, hook);
-      if (chirp_.empty()) return;
-      if (array == filtered) break;
-      for (Index k = 0; k < padded; ++k) {
-        filtered[k] = values[butterflies_.position(k)] * filter_[k];
-      }
-    }
+  void convolve(Value* values, Prefetcher& ahead) const {
+    const Index padded = sweeps_.size();
+    for (Index j = 0; j < size_; ++j) values[j] = values[j] * chirp_[j];
+    for (Index j = size_; j < padded; ++j) values[j] = Value{};
+    sweeps_(values, {}, ahead);
+    Value* filtered = values + padded;
+    for (Index k = 0; k < padded; ++k) filtered[k] = values[sweeps_.position(k)] * filter_[k];
+    sweeps_(filtered, {}, ahead);
     for (Index k = 0; k < size_; ++k) {
-      values[k] = filtered[butterflies_.position(k == 0 ? 0 : padded - k)] * chirp_[k];
+      values[k] = filtered[sweeps_.position(k == 0 ? 0 : padded - k)] * chirp_[k];
     }
   }
 
@@ -158,15 +148,24 @@ class BuiltinLines final : public LineTransform {
   }
 
   LineType type_;
-  InstructionSet set_;
   bool halved_;
   Index size_;  // of the complex transform
-  Butterflies<T> butterflies_;
-  std::vector<std::int32_t> order_;
+  Sweeps<L> sweeps_;
+  std::vector<std::int32_t> order_;   // the position of each value of a result
+  std::vector<std::int32_t> places_;  // and the reverse
   std::vector<Complex<T>> halving_;
   std::vector<Complex<T>> chirp_;
   std::vector<Complex<T>> filter_;
 };
+
+template <class T>
+std::unique_ptr<LineTransform> plan_for(LineType type, [[maybe_unused]] InstructionSet set) {
+#ifdef __x86_64__
+  if (set == InstructionSet::kAvx512) return std::make_unique<BuiltinLines<Lanes<T, 64>>>(type);
+  if (set == InstructionSet::kAvx2) return std::make_unique<BuiltinLines<Lanes<T, 32>>>(type);
+#endif
+  return std::make_unique<BuiltinLines<Lanes<T, 16>>>(type);
+}
 
 }  // namespace
 
@@ -175,8 +174,7 @@ std::unique_ptr<LineTransform> plan_builtin_lines(LineType type, InstructionSet 
     fail("the builtin FFT engine takes axes of up to ", kLongestBuiltinLine, " cells, not ",
          type.length);
   }
-  if (type.is_double) return std::make_unique<BuiltinLines<double>>(type, set);
-  return std::make_unique<BuiltinLines<float>>(type, set);
+  return type.is_double ? plan_for<double>(type, set) : plan_for<float>(type, set);
 }
 
 }  // namespace jaxmpi::fft

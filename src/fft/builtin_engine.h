@@ -11,7 +11,6 @@ namespace jaxmpi::fft {
 // Past this, a vector of lines outgrows the caches.
 inline constexpr Index kLongestBuiltinLine = Index{1} << 15;
 
-// Results are the same, bit for bit, with every instruction set.
 std::unique_ptr<LineTransform> plan_builtin_lines(LineType type,
                                                   InstructionSet set = best_instruction_set());
 

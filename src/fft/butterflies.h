@@ -1,11 +1,11 @@
-// The mixed-radix transform of one array, whose values are numbers or SIMD vectors of them.
+// Transforms that are short enough for registers. Their values are SIMD vectors of numbers.
 #pragma once
 
 #include <array>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <utility>
-#include <vector>
 
 #include "layout/box.h"
 
@@ -50,22 +50,29 @@ void unrolled(Body body) {
   (std::make_integer_sequence<int, N>{});
 }
 
-inline constexpr std::array kRadices = {8, 6, 10, 4, 2, 3, 5, 7, 11, 13};
+inline constexpr std::array kRadices = {2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 13, 15, 16, 20};
 
-// Radices that multiply to `length`, or to less if it has a larger prime factor.
-inline Indices factorize(Index length) {
-  Indices radices;
-  const auto take = [&](int radix) {
-    radices.push_back(radix);
-    length /= radix;
-  };
-  // 16 is quicker as 4 x 4, and 48 as 8 x 6, than with a sweep for a lone 2.
-  while (length % 8 == 0 && (length % 32 != 16 || length % 3 == 0 || length % 5 == 0)) take(8);
-  while (length % 4 == 0 && length % 9 != 0 && length % 15 != 0 && length % 25 != 0) take(4);
+inline bool is_smooth(Index length) {
   for (const int radix : kRadices) {
-    while (length % radix == 0) take(radix);
+    while (length % radix == 0) length /= radix;
   }
-  return radices;
+  return length == 1;
+}
+
+// The fewest radices that multiply to a smooth `length`, and of those the most even. They ascend,
+// since the last sweep, which has no twiddles, has registers to spare.
+inline Indices factorize(Index length, Index least = 2) {
+  Indices best;
+  for (const Index radix : kRadices) {
+    if (radix < least || length % radix != 0) continue;
+    Indices radices = factorize(length / radix, radix);
+    radices.insert(radices.begin(), radix);
+    const auto cost = [](const Indices& of) {
+      return std::pair(of.size(), std::reduce(of.begin(), of.end()));
+    };
+    if (product(radices) == length && (best.empty() || cost(radices) < cost(best))) best = radices;
+  }
+  return best;
 }
 
 // exp(-2 pi i k / n)
@@ -75,133 +82,78 @@ Complex<T> root(Index k, Index n) {
   return {static_cast<T>(std::cos(angle)), static_cast<T>(std::sin(angle))};
 }
 
-// The forward transform of R values in registers. Every `Step`th of `roots` is an R-th root of 1.
-template <int R, int Step = 1, class Z, class T>
-std::array<Z, R> butterfly(const std::array<Z, R>& x, const Complex<T>* roots) {
+// The least number that leaves `a` when divided by M, and `b` when divided by N.
+template <int M, int N>
+int with_remainders(int a, int b) {
+  constexpr int kOneAndNone = [] {
+    int multiple = N;
+    while (multiple % M != 1) multiple += N;
+    return multiple;
+  }();
+  return (a * kOneAndNone + b * (M * N + 1 - kOneAndNone)) % (M * N);
+}
+
+// The forward transform of `get(0)` to `get(R - 1)`, whose modes go to `put(k, mode)`. Values are
+// got as late and put as early as can be, which spares registers, but all are got before any is
+// put. Every `Step`th of `roots` is an R-th root of 1.
+template <int R, int Step, class T, class Get, class Put>
+void butterfly(const Complex<T>* roots, Get get, Put put) {
+  using Z = decltype(get(0));
   constexpr int kHalf = R / 2;
-  std::array<Z, R> y;
+  constexpr int kCoprime = R % 2 == 0 ? R & -R : R == 15 ? 3 : R;
   if constexpr (R == 1) {
-    y = x;
-  } else if constexpr (R % 4 == 2 && R > 2) {
-    // The factors are coprime, so another order of the values spares the twiddles (Good, Thomas).
-    std::array<Z, kHalf> sums, differences;
-    unrolled<kHalf>([&](auto j) {
-      sums[j] = x[2 * j] + x[(2 * j + kHalf) % R];
-      differences[j] = x[2 * j] - x[(2 * j + kHalf) % R];
+    put(0, get(0));
+  } else if constexpr (kCoprime != R) {
+    // With coprime factors, another order of the values spares the twiddles (Good, Thomas).
+    constexpr int kOther = R / kCoprime;
+    std::array<std::array<Z, kOther>, kCoprime> inner;
+    unrolled<kOther>([&](int j) {
+      butterfly<kCoprime, Step * kOther>(
+          roots, [&](int i) { return get((kOther * i + kCoprime * j) % R); },
+          [&](int k, const Z& z) { inner[k][j] = z; });
     });
-    sums = butterfly<kHalf, 2>(sums, roots);
-    differences = butterfly<kHalf, 2>(differences, roots);
-    unrolled<R>([&](auto k) { y[k] = (k % 2 == 0 ? sums : differences)[k % kHalf]; });
+    unrolled<kCoprime>([&](int first) {
+      butterfly<kOther, Step * kCoprime>(
+          roots, [&](int j) { return inner[first][j]; },
+          [&](int second, const Z& z) {
+            put(with_remainders<kCoprime, kOther>(first, second), z);
+          });
+    });
   } else if constexpr (R % 2 == 0) {
-    std::array<Z, kHalf> even, odd;
-    unrolled<kHalf>([&](auto j) { even[j] = x[2 * j], odd[j] = x[2 * j + 1]; });
-    even = butterfly<kHalf>(even, roots);
-    odd = butterfly<kHalf>(odd, roots);
-    unrolled<kHalf>([&](auto k) {
-      constexpr int kEighths = 8 * k / R;
-      Z z = odd[k];
-      if constexpr (kEighths % 2 == 1) z = z.minus_i(z).scaled(std::numbers::sqrt2_v<T> / 2);
-      y[k] = kEighths < 2 ? even[k] + z : even[k].minus_i(z);
-      y[k + kHalf] = kEighths < 2 ? even[k] - z : even[k].plus_i(z);
-    });
+    std::array<Z, kHalf> even;
+    butterfly<kHalf, 2 * Step>(
+        roots, [&](int j) { return get(2 * j); }, [&](int k, const Z& z) { even[k] = z; });
+    butterfly<kHalf, 2 * Step>(
+        roots, [&](int j) { return get(2 * j + 1); },
+        [&](int k, Z z) {
+          const int sixteenths = 16 * k / R;
+          if (sixteenths % 2 == 1) z = z * roots[k % 4 * Step];
+          if (sixteenths % 4 == 2) z = z.minus_i(z).scaled(std::numbers::sqrt2_v<T> / 2);
+          put(k, sixteenths < 4 ? even[k] + z : even[k].minus_i(z));
+          put(k + kHalf, sixteenths < 4 ? even[k] - z : even[k].plus_i(z));
+        });
   } else {
     std::array<Z, kHalf> sums, differences;
-    y[0] = x[0];
-    unrolled<kHalf>([&](auto j) {
-      sums[j] = x[j + 1] + x[R - 1 - j];
-      differences[j] = x[j + 1] - x[R - 1 - j];
-      y[0] = y[0] + sums[j];
+    const Z first = get(0);
+    Z total = first;
+    unrolled<kHalf>([&](int j) {
+      const Z low = get(j + 1), high = get(R - 1 - j);
+      sums[j] = low + high;
+      differences[j] = low - high;
+      total = total + sums[j];
     });
-    unrolled<kHalf>([&](auto k) {
-      Z cosines = x[0], sines;
-      unrolled<kHalf>([&](auto j) {
+    put(0, total);
+    unrolled<kHalf>([&](int k) {
+      Z cosines = first, sines;
+      unrolled<kHalf>([&](int j) {
         const Complex<T>& w = roots[(j + 1) * (k + 1) % R * Step];
         cosines = cosines + sums[j].scaled(w.re);
         sines = j == 0 ? differences[j].scaled(w.im) : sines + differences[j].scaled(w.im);
       });
-      y[k + 1] = cosines.plus_i(sines);
-      y[R - 1 - k] = cosines.minus_i(sines);
+      put(k + 1, cosines.plus_i(sines));
+      put(R - 1 - k, cosines.minus_i(sines));
     });
   }
-  return y;
 }
-
-// Decimation in frequency, in place. It leaves mode k at `position(k)`.
-template <class T>
-class Butterflies {
- public:
-  explicit Butterflies(Index size) : size_(size), positions_(size), leaf_(size) {
-    Index span = size;
-    for (const Index radix : factorize(size)) {
-      Sweep sweep{radix, span / radix, {}, {}};
-      for (Index k = 0; k < radix; ++k) sweep.roots.push_back(root<T>(k, radix));
-      for (Index j = 1; j < sweep.stride; ++j) {
-        for (Index k = 1; k < radix; ++k) sweep.twiddles.push_back(root<T>(j * k, span));
-      }
-      for (Index k = 0; k < size; ++k) positions_[k] += k / (size / span) % radix * sweep.stride;
-      if (span > kLargestLeaf) leaf_ = sweep.stride;
-      span /= radix;
-      count_ += size / radix;
-      sweeps_.push_back(std::move(sweep));
-    }
-  }
-
-  Index size() const { return size_; }
-  Index count() const { return count_; }
-  Index position(Index mode) const { return positions_[mode]; }
-
-  // Depth first: a leaf is finished while it is in the nearest cache. `hook` is called about
-  // `count()` times, evenly.
-  template <class Z, class Hook>
-  void operator()(Z* values, Hook hook) const {
-    for (Index start = 0; start < size_; start += leaf_) {
-      for (const Sweep& sweep : sweeps_) {
-        const Index span = std::max(sweep.radix * sweep.stride, leaf_);
-        if (start != 0 && start % span != 0) continue;
-        unrolled<kRadices.size()>([&](auto i) {
-          if (sweep.radix == kRadices[i]) apply<kRadices[i]>(sweep, values + start, span, hook);
-        });
-      }
-    }
-  }
-
- private:
-  static constexpr Index kLargestLeaf = 256;
-
-  struct Sweep {
-    Index radix;
-    Index stride;
-    std::vector<Complex<T>> roots;
-    std::vector<Complex<T>> twiddles;
-  };
-
-  template <int R, class Z, class Hook>
-  static void apply(const Sweep& sweep, Z* values, Index count, Hook hook) {
-    const Index stride = sweep.stride;
-    const Complex<T>* roots = sweep.roots.data();
-    const auto transform = [&](Z* at) {
-      hook();
-      std::array<Z, R> x;
-      unrolled<R>([&](auto k) { x[k] = at[k * stride]; });
-      return butterfly<R>(x, roots);
-    };
-    for (Z *block = values, *end = values + count; block != end; block += R * stride) {
-      const auto first = transform(block);
-      unrolled<R>([&](auto k) { block[k * stride] = first[k]; });
-      const Complex<T>* twiddles = sweep.twiddles.data();
-      for (Z* at = block + 1; at != block + stride; ++at, twiddles += R - 1) {
-        const auto y = transform(at);
-        at[0] = y[0];
-        unrolled<R - 1>([&](auto k) { at[(k + 1) * stride] = y[k + 1] * twiddles[k]; });
-      }
-    }
-  }
-
-  Index size_;
-  Indices positions_;
-  Index leaf_;
-  Index count_ = 1;
-  std::vector<Sweep> sweeps_;
-};
 
 }  // namespace jaxmpi::fft

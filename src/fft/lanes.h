@@ -11,6 +11,7 @@
 
 #include "fft/butterflies.h"
 #include "fft/lines.h"
+#include "kernels/instruction_set.h"
 
 namespace jaxmpi::fft {
 
@@ -25,27 +26,57 @@ struct VectorOf {
 template <class T, int Bytes>
 class Lanes {
  public:
+  using Number = T;
   using Vector = typename VectorOf<T, Bytes>::Type;
   using Value = Complex<Vector>;
   static constexpr int kCount = Bytes / sizeof(T);
 
-  // Reads `length` values of each of `count` lines. Spare lanes repeat the last line.
+  // `kLoop`, compiled for the instructions that have such vectors.
+  template <auto kLoop>
+  static decltype(kLoop) compiled() {
+#ifdef __x86_64__
+    if constexpr (Bytes == 64)
+      return &run_avx512<kLoop>;
+    else if constexpr (Bytes == 32)
+      return &run_avx2<kLoop>;
+    else
+#endif
+      return &run_portable<kLoop>;
+  }
+
+  // Whether `count` complex lines lie side by side and fill the lanes.
+  template <class Byte>
+  static bool is_across(Lines<Byte> lines, Index count) {
+    return lines.gap == 2 * kReal && count == kCount && lines.step != 2 * kReal;
+  }
+
+  static Value load_across(const std::byte* at) {
+    const Vector a = read<Vector>(at), b = read<Vector>(at + Bytes);
+    return {unzip<0, 1, kPerQuad>(a, b), unzip<1, 1, kPerQuad>(a, b)};
+  }
+
+  static void store_across(std::byte* at, const Value& z) {
+    write(at, zip<0>(z.re, z.im));
+    write(at + Bytes, zip<1>(z.re, z.im));
+  }
+
+  // Reads `length` values of each of `count` lines.
   static void load(Lines<const std::byte> in, Storage storage, Index count, Index length,
                    Value* to) {
     const Walk walk(in.step, storage);
-    if (walk.is_across(in.gap, count)) {
+    if (walk.imag == kReal && is_across(in, count)) {
       for (Index j = 0; j < length; ++j) to[j] = load_across(in.data + j * in.step);
       return;
     }
     const auto rows = row_starts(in, count);
     if (!walk.is_along(length)) {
-      for (Index j = 0; j < length; ++j) {
-        std::array<std::array<T, kCount>, 2> parts{};
-        for (int lane = 0; lane < kCount; ++lane) {
-          parts[0][lane] = read<T>(rows[lane] + j * walk.step);
-          if (walk.imag != 0) parts[1][lane] = read<T>(rows[lane] + j * walk.step + walk.imag);
+      for (Index j = 0; j < length; ++j) to[j] = {Vector{}, Vector{}};
+      for (int lane = 0; lane < kCount; ++lane) {
+        for (Index j = 0; j < length && line_in(lane) < count; ++j) {
+          auto* parts = reinterpret_cast<std::byte*>(to + j) + lane * kReal;
+          write(parts, read<T>(rows[lane] + j * walk.step));
+          if (walk.imag != 0) write(parts + Bytes, read<T>(rows[lane] + j * walk.step + walk.imag));
         }
-        to[j] = {read<Vector>(&parts[0]), read<Vector>(&parts[1])};
       }
       return;
     }
@@ -66,17 +97,18 @@ class Lanes {
                     const Value* from, const std::int32_t* order, T scale) {
     const auto value = [&](Index j) { return from[order[j]].scaled(scale); };
     const Walk walk(out.step, storage);
-    if (walk.is_across(out.gap, count)) {
+    if (walk.imag == kReal && is_across(out, count)) {
       for (Index j = 0; j < length; ++j) store_across(out.data + j * out.step, value(j));
       return;
     }
     const auto rows = row_starts(out, count);
     if (!walk.is_along(length)) {
-      for (Index j = 0; j < length; ++j) {
-        const Value z = value(j);
-        for (int lane = 0; lane < kCount; ++lane) {
-          write<T>(rows[lane] + j * walk.step, z.re[lane]);
-          if (walk.imag != 0) write<T>(rows[lane] + j * walk.step + walk.imag, z.im[lane]);
+      for (int lane = 0; lane < kCount; ++lane) {
+        for (Index j = 0; j < length && line_in(lane) < count; ++j) {
+          const auto* parts = reinterpret_cast<const std::byte*>(from + order[j]) + lane * kReal;
+          write(rows[lane] + j * walk.step, scale * read<T>(parts));
+          if (walk.imag != 0)
+            write(rows[lane] + j * walk.step + walk.imag, scale * read<T>(parts + Bytes));
         }
       }
       return;
@@ -93,7 +125,9 @@ class Lanes {
         });
       }
       transpose(tile);
-      unrolled<kCount>([&](auto i) { write(rows[i] + j * walk.step, tile[i]); });
+      unrolled<kCount>([&](auto i) {
+        if (line_in(i) < count) write(rows[i] + j * walk.step, tile[i]);
+      });
     });
   }
 
@@ -114,9 +148,6 @@ class Lanes {
 
     Index per_tile() const { return imag == 0 ? kCount : kCount / 2; }
     bool is_along(Index length) const { return step == imag + kReal && length >= per_tile(); }
-    bool is_across(Index gap, Index count) const {
-      return imag == kReal && gap == 2 * kReal && count == kCount && step != 2 * kReal;
-    }
   };
 
   // The last tile overlaps the one before.
@@ -151,17 +182,6 @@ class Lanes {
       rows[lane] = lines.from(std::min<Index>(line_in(lane), count - 1)).data;
     });
     return rows;
-  }
-
-  // The values of kCount lines that lie side by side.
-  static Value load_across(const std::byte* at) {
-    const Vector a = read<Vector>(at), b = read<Vector>(at + Bytes);
-    return {unzip<0, 1, kPerQuad>(a, b), unzip<1, 1, kPerQuad>(a, b)};
-  }
-
-  static void store_across(std::byte* at, const Value& z) {
-    write(at, zip<0>(z.re, z.im));
-    write(at + Bytes, zip<1>(z.re, z.im));
   }
 
   template <auto Pick>

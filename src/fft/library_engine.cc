@@ -56,15 +56,16 @@ class LibraryLines final : public LineTransform {
   }
 
   std::size_t scratch_bytes() const override { return 0; }
+  bool writes_once() const override { return false; }
 
   void run(const LineBatch& batch, std::byte* /*scratch*/, Prefetcher& ahead) const override {
     // The caller has its own threads.
     const int threads = set_threads_ != nullptr ? set_threads_(1) : 0;
     const Index most = std::max<Index>(round_down(kGroupValues / type_.length, 8), 8);
+    ahead.set_pace(4.0 / 16);
     for (Index line = 0; line < batch.count; line += most) {
-      for (int lines = ahead.lines_per_value() * most * type_.modes(); lines >= 0; lines -= 4) {
-        ahead.fetch(4);
-      }
+      for (Index value = 0; value < most * type_.modes(); value += 16)
+        ahead.fetch<4>(ahead.cursor());
       run_group({batch.in.from(line), batch.out.from(line), std::min(most, batch.count - line),
                  batch.scale});
     }

@@ -10,7 +10,11 @@ namespace {
 
 // Ranks must cut their tiles alike, so these do not follow the processor.
 constexpr Index kTileBytes = Index{128} << 10;
-constexpr Index kBytesPerPeer = Index{64} << 10;
+// Messages are larger while a tile stays a small part of the block.
+constexpr Index kSmallMessageBytes = Index{16} << 10;
+constexpr Index kLargeMessageBytes = Index{64} << 10;
+constexpr Index kTilesPerBlock = 16;
+constexpr Index kPageBytes = 4096;
 
 // The part of `move` that starts in `tile`, counted from its corner, and ends in `cells`.
 Move clipped(Move move, const Box& tile, Interval cells) {
@@ -47,10 +51,14 @@ class Pass::Builder {
       pass_.engine_scratch_bytes_ =
           std::max(pass_.engine_scratch_bytes_, transform->scratch_bytes());
     }
-    const Index bytes = std::max(kTileBytes, spec_.peers * kBytesPerPeer);
-    const Index cells =
-        axes_.empty() ? std::numeric_limits<Index>::max() / 2 : bytes / target_[0].view.cell_bytes;
-    for (const Box& box : cut_into_tiles(largest_block(spec_.transformed), axes_, cells)) {
+    const Indices largest = largest_block(spec_.transformed);
+    const Index cell_bytes = target_[0].view.cell_bytes;
+    const Index for_peers =
+        std::clamp(product(largest) * cell_bytes / kTilesPerBlock, spec_.peers * kSmallMessageBytes,
+                   spec_.peers * kLargeMessageBytes);
+    const Index cells = axes_.empty() ? std::numeric_limits<Index>::max() / 2
+                                      : std::max(kTileBytes, for_peers) / cell_bytes;
+    for (const Box& box : cut_into_tiles(largest, axes_, cells)) {
       tile_ = &pass_.tiles_.emplace_back();
       const std::optional<View> result = transform(box);
       if (result) keep(box, *result);
@@ -85,7 +93,8 @@ class Pass::Builder {
       const auto [axis, type] = spec_.steps[index];
       const bool last = index + 1 == axes_.size();
       const bool real_out = type.kind == Kind::kRealBackward;
-      const bool in_place = last && spec_.peers == 0 && is_direct(target_, axis);
+      const bool in_place =
+          last && spec_.peers == 0 && (is_direct(target_, axis) || stores_near(index));
       if (real_out && spec_.transposed) reweigh(at, shape, axis, type, 0.5);
       shape[axis] = real_out ? type.length : type.modes();
       const View to = in_place   ? target_[0].view.from(box.start)
@@ -103,6 +112,12 @@ class Pass::Builder {
   // at a time, since a block's strides tend to put a line's values in the same set of a cache.
   static bool is_direct(const Block& block, int axis) {
     return block.size() == 1 && block[0].view.strides[axis] == block[0].view.cell_bytes;
+  }
+
+  // Storing each value once, less than a page from the last, costs less than a copy.
+  bool stores_near(std::size_t step) const {
+    return target_.size() == 1 && pass_.transforms_[step]->writes_once() &&
+           !spec_.steps[step].type.is_real() && target_[0].view.strides[axes_[step]] <= kPageBytes;
   }
 
   View use(const TileLayout& tile) {
@@ -218,6 +233,16 @@ class Pass::Delivery final : public Packer {
 Pass::Pass(const PassSpec& spec, const Block& source, const Block& target, int rank,
            Engine engine) {
   Builder(*this, spec, source, target, rank).build(engine);
+}
+
+void Pass::add_traffic(Traffic& traffic) const {
+  for (const Tile& tile : tiles_) {
+    for (const Transfer& send : tile.sends.transfers) {
+      traffic.peers.insert(send.peer);
+      traffic.bytes += send.bytes;
+      ++traffic.messages;
+    }
+  }
 }
 
 void Pass::compute(std::size_t tile, std::size_t next, const Memories& memories) const {

@@ -7,6 +7,7 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "fft/engine.h"
@@ -39,11 +40,19 @@ struct PassSpec {
   bool transposed = false;  // a real step is the transpose of its opposite, not the inverse
 };
 
+// What a rank sends.
+struct Traffic {
+  std::set<int> peers;
+  std::size_t messages = 0;
+  std::size_t bytes = 0;
+};
+
 class Pass {
  public:
   Pass(const PassSpec& spec, const Block& source, const Block& target, int rank, Engine engine);
 
   std::size_t tile_count() const { return tiles_.size(); }
+  void add_traffic(Traffic& traffic) const;
   // What each thread needs.
   std::size_t tile_bytes() const { return tile_bytes_; }
   std::size_t engine_scratch_bytes() const { return engine_scratch_bytes_; }

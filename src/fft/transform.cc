@@ -175,6 +175,12 @@ std::size_t Transform::workspace_bytes() const {
   return kCacheLine + block_bytes_ + threads_ * thread_bytes_;
 }
 
+Traffic Transform::traffic() const {
+  Traffic traffic;
+  for (const Pass& pass : passes_) pass.add_traffic(traffic);
+  return traffic;
+}
+
 void Transform::run(Turn* turn, const std::byte* input, std::byte* output,
                     std::byte* workspace) const {
   workspace += -reinterpret_cast<std::uintptr_t>(workspace) % kCacheLine;

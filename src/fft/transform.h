@@ -35,6 +35,7 @@ class Transform {
   std::size_t input_bytes() const { return input_bytes_; }
   std::size_t output_bytes() const { return output_bytes_; }
   std::size_t workspace_bytes() const;
+  Traffic traffic() const;
 
   // No two of the buffers overlap. A transform on one rank needs no `turn`.
   void run(Turn* turn, const std::byte* input, std::byte* output, std::byte* workspace) const;

@@ -20,11 +20,12 @@ inline InstructionSet best_instruction_set() {
       __builtin_cpu_supports("avx512vl")) {
     return InstructionSet::kAvx512;
   }
-  return __builtin_cpu_supports("avx2") ? InstructionSet::kAvx2 : InstructionSet::kPortable;
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  return avx2 ? InstructionSet::kAvx2 : InstructionSet::kPortable;
 }
 
 template <auto kLoop, class... Args>
-[[gnu::flatten, gnu::target("avx2")]] void run_avx2(Args... args) {
+[[gnu::flatten, gnu::target("avx2,fma")]] void run_avx2(Args... args) {
   kLoop(args...);
 }
 

@@ -1,8 +1,12 @@
 #include <gtest/gtest.h>
+#include <malloc.h>
 
+#include <chrono>
 #include <complex>
+#include <map>
 #include <numbers>
 #include <random>
+#include <sstream>
 #include <vector>
 
 #include "base/error.h"
@@ -73,22 +77,24 @@ void check_builtin(LineType type, bool columns_in, bool columns_out, double tole
         reinterpret_cast<std::byte*>(scratch.data()), idle);
     return out;
   };
-  const Matrix<T> out = with(InstructionSet::kPortable);
-  for (const InstructionSet set : {InstructionSet::kAvx2, InstructionSet::kAvx512}) {
+  std::map<Index, Line> expected;
+  for (const Index index : {0, 5, 10, 18}) expected[index] = by_definition(in.line(index), type);
+  for (const InstructionSet set :
+       {InstructionSet::kPortable, InstructionSet::kAvx2, InstructionSet::kAvx512}) {
     if (set > best_instruction_set()) continue;
-    ASSERT_EQ(with(set).numbers, out.numbers) << type.length;
-  }
-  for (const Index index : {0, 5, 10, 18}) {
-    const Line expected = by_definition(in.line(index), type), actual = out.line(index);
-    for (Index k = 0; k < out.length; ++k) {
-      const auto error = 2.0 * actual[k] - (real_out ? expected[k].real() : expected[k]);
-      ASSERT_LT(std::abs(error), tolerance * std::sqrt(type.length)) << type.length << " " << k;
+    const Matrix<T> out = with(set);
+    for (const auto& [index, line] : expected) {
+      const Line actual = out.line(index);
+      for (Index k = 0; k < out.length; ++k) {
+        const auto error = 2.0 * actual[k] - (real_out ? line[k].real() : line[k]);
+        ASSERT_LT(std::abs(error), tolerance * std::sqrt(type.length)) << type.length << " " << k;
+      }
     }
   }
 }
 
 TEST(BuiltinEngine, MatchesTheDefinitionWithEveryInstructionSet) {
-  Indices lengths{97, 121, 143, 150, 202, 256, 289, 360, 1024};
+  Indices lengths{49, 64, 97, 121, 143, 144, 150, 169, 202, 225, 256, 289, 360, 400, 1024, 2400};
   for (Index length = 1; length <= 40; ++length) lengths.push_back(length);
   int variant = 0;
   for (const Index length : lengths) {
@@ -141,6 +147,33 @@ TEST(Transform, NeedsLittleMoreThanABlockOfWorkspace) {
       const double blocks = grid[2] == 1 ? 0.06 : 1.1;
       EXPECT_LT(transform.workspace_bytes(), blocks * transform.output_bytes()) << flags;
     }
+  }
+}
+
+// With --gtest_output=json, this gives the figures for large jobs.
+TEST(Transform, StaysInProportionOnManyRanks) {
+  for (const auto& [length, side] : {std::pair{2048, 32}, {4096, 256}, {8192, 256}}) {
+    const Decomposition pencils = Decomposition::even(Indices(3, length), Grid{side, side, 1});
+    const std::size_t before = mallinfo2().uordblks;
+    const auto start = std::chrono::steady_clock::now();
+    const Transform transform({.physical = pencils, .axes = {0, 1, 2}}, side + 1);
+    const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+    const std::size_t plan_bytes = mallinfo2().uordblks - before, block = transform.input_bytes();
+    const Traffic traffic = transform.traffic();
+    // While every rank can have a slab, one exchange does; after that, rows and columns meet.
+    const bool slabs = side * side <= length;
+    EXPECT_EQ(std::ssize(traffic.peers), slabs ? side * side - 1 : 2 * (side - 1));
+    EXPECT_LT(traffic.bytes, (slabs ? 1 : 2) * block);
+    EXPECT_GE(traffic.bytes / traffic.messages, 16U << 10U);
+    EXPECT_LT(transform.workspace_bytes(),
+              (slabs ? 0 : block) + traffic.peers.size() * (20U << 10U));
+    EXPECT_LT(plan_bytes, block / 8);
+    std::ostringstream figures;
+    figures << traffic.peers.size() << " peers, " << traffic.messages << " messages, "
+            << traffic.bytes << " bytes sent, workspace " << transform.workspace_bytes()
+            << ", plan " << plan_bytes << " in " << time.count() << " ms";
+    RecordProperty(std::to_string(length) + " cubed on " + std::to_string(side * side),
+                   figures.str());
   }
 }
 
