@@ -1,6 +1,6 @@
 """The public names. Importing this module starts MPI."""
 
-from jaxmpi import _ending, compat
+from jaxmpi import _ending, compat, sharded
 from jaxmpi._autotune import autotune
 from jaxmpi._collectives import (
     allgather,
@@ -14,6 +14,7 @@ from jaxmpi._collectives import (
 )
 from jaxmpi._communicator import Communicator, world
 from jaxmpi._decomposition import Decomposition, redistribute
+from jaxmpi._distributed import init_distributed
 from jaxmpi._fft import FFT
 from jaxmpi._messages import ANY_SOURCE, ANY_TAG, recv, send, sendrecv
 from jaxmpi._options import options
@@ -41,6 +42,7 @@ __all__ = [
     "flush",
     "gather",
     "gatherv",
+    "init_distributed",
     "jit",
     "options",
     "permute",
@@ -54,6 +56,7 @@ __all__ = [
     "scatterv",
     "send",
     "sendrecv",
+    "sharded",
     "shared",
     "shift",
     "stats",

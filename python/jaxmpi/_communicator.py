@@ -50,8 +50,11 @@ class Communicator:
         self._connect(comm, f"jm.Communicator at {current_line()}")
 
     def _describe(self, comm: MPI.Intracomm, kind: str) -> None:
-        self.rank, self.size = comm.rank, comm.size
-        self.name = self.message_name = _next_name(comm, kind)  # what compiled programs call it
+        self._enrol(comm.rank, comm.size, _next_name(comm, kind))
+
+    def _enrol(self, rank: int, size: int, name: int) -> None:
+        self.rank, self.size = rank, size
+        self.name = self.message_name = name  # what compiled programs call it
         self.eager_programs: dict[Any, Callable[..., Any]] = {}
         self._node: Node | None = None
         _open[self.name] = self

@@ -134,6 +134,19 @@ class Decomposition:
         """The block without its ghosts. It does not communicate."""
         return dispatch(self.comm, _unpad, (self, _axes.widths(width, self.ndim)), padded)
 
+    def to_global(self, x: Any, mesh: jax.sharding.Mesh | None = None) -> Any:
+        """The `jax.Array` whose shards are the ranks' blocks, with no copy. The default mesh has
+        the automatic axes "axis0", "axis1" and so on."""
+        from jaxmpi._global_arrays import to_global
+
+        return to_global(self, x, mesh)
+
+    def from_global(self, a: Any) -> Any:
+        """This rank's block of a `jax.Array`: with no copy if that is its shard."""
+        from jaxmpi._global_arrays import from_global
+
+        return from_global(self, a)
+
     @cached_property
     def _hash(self) -> int:
         return hash((self.layout, self.periodic, self.comm))

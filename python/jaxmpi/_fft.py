@@ -51,12 +51,11 @@ class FFT:
             raise TypeError(f"decomposition is {decomposition!r}; it must be a jm.Decomposition")
         if not isinstance(real, int | np.bool_):
             raise TypeError(f"real is {real!r}; it must be True or False")
-        if not isinstance(norm, str | None) or norm not in _NORMS:
-            raise ValueError(f"norm is {norm!r}; it must be None, 'backward', 'ortho' or 'forward'")
+        checked_norm(norm)
         if engine not in (None, *FFT_ENGINES):
             raise ValueError(f"engine is {engine!r}; it must be one of {', '.join(FFT_ENGINES)}")
         self.physical, self.real, self.norm = decomposition, bool(real), norm or "backward"
-        self.axes = _checked_axes(axes, decomposition.shape)
+        self.axes = checked_axes(axes, decomposition.shape)
         self._engine = engine
         self._spectral_grid: tuple[int, ...] = ()
         if spectral_grid is not None:
@@ -137,7 +136,13 @@ class FFT:
         return f"FFT({self.physical!r}, real={self.real}, norm={self.norm!r}, axes={self.axes})"
 
 
-def _checked_axes(axes: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+def checked_norm(norm: Any) -> float:
+    if not isinstance(norm, str | None) or norm not in _NORMS:
+        raise ValueError(f"norm is {norm!r}; it must be None, 'backward', 'ortho' or 'forward'")
+    return _NORMS[norm]
+
+
+def checked_axes(axes: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
     ndim = len(shape)
     try:
         listed = range(ndim) if axes is None else axes if np.iterable(axes) else [axes]
@@ -155,12 +160,12 @@ def _checked_axes(axes: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
     return result
 
 
-def _as_operand(fft: FFT, inverse: bool, name: str, array: Any) -> Any:
+def as_operand(real: bool, name: str, array: Any) -> Any:
     if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
         raise TypeError(f"{name} has dtype {array.dtype}; an FFT needs numbers")
     # Integers are promoted as jax.numpy.fft does it.
     wide = array.dtype in (np.float64, np.complex128, np.int64, np.uint64)
-    if inverse or not fft.real:
+    if not real:
         return array.astype(np.complex128 if wide else np.complex64)
     if jnp.iscomplexobj(array):
         raise TypeError(f"{name} has dtype {array.dtype}; with real=True it must be real")
@@ -174,7 +179,7 @@ def _transform(static: tuple[FFT, bool], x: Any) -> Any:
     block_starts(leaves, f"rank {d.comm.rank}'s block of fft.{space}", d.local_shape)
     d.comm.check_open()
     arrays = [
-        _as_operand(fft, inverse, name, array)
+        as_operand(fft.real and not inverse, name, array)
         for name, array in zip(leaves.names, leaves.originals, strict=True)
     ]
     operation = fft.operation(inverse)

@@ -1,7 +1,7 @@
 """Every private part of JAX that we use, and what differs between its releases."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ from jax._src import (
     config,
     core,
     dispatch,
+    distributed,
     effects,
     sharding_impls,
     source_info_util,
@@ -18,6 +19,7 @@ from jax._src import (
 from jax._src.interpreters import ad, batching, mlir
 from jax._src.interpreters import partial_eval as pe
 from jax._src.lax.control_flow import loops
+from jax._src.lib import _jax as jaxlib
 from jax._src.lib.mlir import ir
 from jax._src.mesh import get_abstract_mesh
 
@@ -106,3 +108,29 @@ def move_batch_axis(axis_data: Any, array: Any, source: int | None, destination:
 def visible_effects(jaxpr: Any) -> set[Any]:
     """Without those that only record the use of a mesh axis."""
     return {effect for effect in jaxpr.effects if not isinstance(effect, core.NamedAxisEffect)}
+
+
+def arguments_being_traced() -> Iterator[Any]:
+    """The arrays that were passed to the calls of `jit`, `grad` and the like that we are in."""
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_globals.get("__name__") in ("jax._src.api", "jax._src.pjit"):
+            passed = [frame.f_locals.get(name) for name in ("args", "kwargs", "primals")]
+            yield from (x for x in jax.tree.leaves(passed) if not isinstance(x, core.Tracer))
+
+
+def partition_in(mesh: jax.sharding.Mesh, sharding: Any, ndim: int) -> Any:
+    """The PartitionSpec of a sharding that XLA has chosen."""
+    return sharding_impls.parse_flatten_op_sharding(sharding._to_xla_hlo_sharding(ndim), mesh)[0]
+
+
+def bind_gloo(host: str) -> None:
+    """JAX has no public way to choose where its CPU collectives listen."""
+
+    def make_client() -> Any:
+        if config.cpu_collectives_implementation.value != "gloo":
+            return xla_bridge.make_cpu_client()
+        client: Any = distributed.global_state.client
+        return xla_bridge.make_cpu_client(client and jaxlib.make_gloo_tcp_collectives(client, host))
+
+    xla_bridge.register_backend_factory("cpu", make_client, fail_quietly=False)

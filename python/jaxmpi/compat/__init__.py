@@ -7,7 +7,11 @@ import sys
 # On the module path, this does what `install` does, at the first import of either package.
 REDIRECTS = os.path.join(os.path.dirname(__file__), "redirects")
 
-_MODULES = ("mpi4jax",)
+_MODULES = (
+    "mpi4jax",
+    "jaxdecomp",
+    *(f"jaxdecomp.{part}" for part in ("fft", "halo", "transpose", "typing")),
+)
 
 
 def install() -> None:

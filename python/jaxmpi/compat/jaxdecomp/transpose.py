@@ -1,0 +1,76 @@
+"""jaxDecomp's transposes between pencils."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jaxmpi._axes import Shape
+from jaxmpi._decomposition import redistribute
+from jaxmpi._operation import Type
+from jaxmpi.compat.jaxdecomp._constants import check_backend, config
+from jaxmpi.compat.jaxdecomp._pencils import LEFT, RIGHT, permuted, with_batch
+from jaxmpi.sharded._blocks import Blocks, find_route
+from jaxmpi.sharded._dispatch import dispatch
+from jaxmpi.sharded._primitive import GlobalCall, GlobalOperation, bind
+from jaxmpi.sharded._specs import Placement, Spec, carried, fitted, names_in
+
+# The two axes that swap their splits.
+_SWAP_01, _SWAP_02, _SWAP_12 = (1, 0, 2), (2, 1, 0), (0, 2, 1)
+
+
+@dataclass(frozen=True)
+class _Reshard(GlobalOperation):
+    def on_blocks(self, blocks: Blocks, x: Any, source: Spec, target: Spec) -> Any:
+        shape = self.source.shape
+        start, end = blocks.decomposition(shape, source), blocks.decomposition(shape, target)
+        if start and end and source != target and names_in(source) == names_in(target):
+            return redistribute(x, start, end)
+        for step, _ in find_route(blocks.mesh.abstract_mesh, shape, (source, target))[1:]:
+            x, source = blocks.hop(x, shape, source, step), step
+        return x
+
+
+def _transpose(x: Any, placement: Placement, order: Shape, swap: Shape) -> Any:
+    """Permuted results always bring the whole axis last, so `order` says which one is freed."""
+    if config.transpose_axis_contiguous:
+        swap = _SWAP_02 if order == LEFT else _SWAP_12
+    mesh, spec, is_certain = placement
+    carriers = with_batch(swap, x.ndim)
+    specs = (spec, fitted(mesh, carried(spec, carriers), x.shape)) if is_certain else None
+    y = bind(x, GlobalCall(_Reshard(Type.of(x), Type.of(x)), mesh, carriers, specs))
+    return permuted(y, order) if config.transpose_axis_contiguous else y
+
+
+def transposeXtoY(x: Any, backend: str = "jax") -> Any:
+    """From pencils along X to pencils along Y."""
+    check_backend(backend)
+    return dispatch(_transpose, x, RIGHT, _SWAP_12)
+
+
+def transposeYtoX(x: Any, backend: str = "jax") -> Any:
+    """From pencils along Y to pencils along X."""
+    check_backend(backend)
+    return dispatch(_transpose, x, LEFT, _SWAP_12)
+
+
+def transposeYtoZ(x: Any, backend: str = "jax") -> Any:
+    """From pencils along Y to pencils along Z."""
+    check_backend(backend)
+    return dispatch(_transpose, x, RIGHT, _SWAP_01)
+
+
+def transposeZtoY(x: Any, backend: str = "jax") -> Any:
+    """From pencils along Z to pencils along Y."""
+    check_backend(backend)
+    return dispatch(_transpose, x, LEFT, _SWAP_01)
+
+
+def transposeXtoZ(x: Any, backend: str = "jax") -> Any:
+    """From pencils along X to pencils along Z."""
+    check_backend(backend)
+    return dispatch(_transpose, x, LEFT, _SWAP_02)
+
+
+def transposeZtoX(x: Any, backend: str = "jax") -> Any:
+    """From pencils along Z to pencils along X."""
+    check_backend(backend)
+    return dispatch(_transpose, x, RIGHT, _SWAP_02)
