@@ -6,16 +6,13 @@ forms counts. The exit status is 1 if a target is missed.
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
-from pathlib import Path
 from statistics import geometric_mean
 
 from rich.console import Console
 
 from jaxmpi.cli.values import at_least
+from jobs import run_ranks
 from report import Row, Target, targets_table, times_table
 
 SHAPES = ("128x128", "1000x600", "4096x4096", "32x32x32", "120x100x75", "256x256x256")
@@ -35,17 +32,7 @@ def main() -> None:
     if options.width > min(map(min, options.shapes)) // 2:
         parser.error("the mpi4jax forms need a --width of at most half of every length")
 
-    launcher = [sys.executable, "-m", "jaxmpi", "run", "-n", "2"]
-    job = subprocess.run(
-        [*launcher, Path(__file__).with_name("halo_ranks.py"), json.dumps(vars(options))],
-        env={"JAX_PLATFORMS": "cpu", "MPI4JAX_NO_WARN_JAX_VERSION": "1"} | dict(os.environ),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    if job.returncode:
-        sys.exit(f"{job.stdout}the job failed")
-    cases = [json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")]
+    cases = run_ranks("halo_ranks.py", vars(options))
     rows = [Row(case["case"], case["seconds"]) for case in cases]
     ratios = {row.case: row.speedup(*list(row.seconds)[1:]) or 0 for row in rows}
     worst = min(ratios, key=ratios.__getitem__)

@@ -92,7 +92,9 @@ class Hosts(ExitStack):
         for host, pid in enumerate(self._pids):
             steps.append(f"ip link add port{host} type veth peer name eth0 netns {pid}")
             steps.append(f"ip link set port{host} master switch up")
-        self._shell(self._hold_namespaces(), steps)
+        switch = self._hold_namespaces()
+        self.on_switch = _enter(switch)  # a prefix; there, `port0` leads to the first host
+        self._shell(switch, steps)
 
         addresses = {name: f"192.0.2.{index + 1}" for index, name in enumerate(self.names)}
         lines = (f"{address} {name}" for name, address in addresses.items())

@@ -17,8 +17,10 @@ from jaxmpi._decomposition import Decomposition, redistribute
 from jaxmpi._distributed import init_distributed
 from jaxmpi._fft import FFT
 from jaxmpi._messages import ANY_SOURCE, ANY_TAG, recv, send, sendrecv
+from jaxmpi._nonblocking import iallreduce, irecv, isend
 from jaxmpi._options import options
 from jaxmpi._reductions import allreduce, reduce, reduce_scatter, scan, shared, total
+from jaxmpi._request import Request
 from jaxmpi._sealing import jit
 from jaxmpi._stats import stats
 from jaxmpi._uneven import allgatherv, alltoallv, gatherv, route, scatterv
@@ -30,6 +32,7 @@ __all__ = [
     "FFT",
     "Communicator",
     "Decomposition",
+    "Request",
     "allgather",
     "allgatherv",
     "allreduce",
@@ -43,6 +46,9 @@ __all__ = [
     "gather",
     "gatherv",
     "init_distributed",
+    "iallreduce",
+    "irecv",
+    "isend",
     "jit",
     "options",
     "permute",

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 from jaxmpi._axes import Shape
 from jaxmpi._core import Layout
 from jaxmpi._leaves import Leaves
 from jaxmpi._operation import Arrays, Operation, Run, Type, Types
 from jaxmpi._primitive import bind
+from jaxmpi._request import Halves, Request, inexact, start
 
 
 class Kind(Enum):
@@ -52,15 +53,23 @@ class BoxExchange(Operation):
 
     target = "jaxmpi_box_exchange"
 
-    def apply(self, name: str, leaves: Leaves, arrays: Arrays | None = None) -> list[Any]:
-        """To the arrays of `leaves`, or to others that stand in for them."""
+    def _fitted(self, name: str, leaves: Leaves) -> Self:
         pairs = zip(leaves.arrays, leaves.originals, strict=True)
         key_axes = tuple(array.ndim - original.ndim for array, original in pairs)
         if self.backward and any(key_axes):
             raise TypeError(f"{name} adds cells up; it takes numbers, not PRNG keys")
         self.comm.check_open()
-        operation = replace(self, key_axes=key_axes) if any(key_axes) else self
+        return replace(self, key_axes=key_axes) if any(key_axes) else self
+
+    def apply(self, name: str, leaves: Leaves, arrays: Arrays | None = None) -> list[Any]:
+        """To the arrays of `leaves`, or to others that stand in for them."""
+        operation = self._fitted(name, leaves)
         return bind(operation, leaves.origin(name), leaves.arrays if arrays is None else arrays)
+
+    def begin(self, name: str, leaves: Leaves) -> Request:
+        """Only a halo update has a non-blocking form."""
+        halves = _HaloHalves(self._fitted(name, leaves), tuple(map(Type.of, leaves.arrays)))
+        return start(halves, leaves.origin(name), leaves.arrays, leaves)
 
     def _parts(self, leaves: Types) -> Iterator[tuple[Shape, Shape]]:
         """The axes before and after each leaf's block."""
@@ -109,3 +118,16 @@ class BoxExchange(Operation):
         if self.kind == Kind.move:
             return run(replace(self, start=self.end, end=self.start, key_axes=()), cotangents)
         return run(replace(self, backward=not self.backward, key_axes=()), cotangents)
+
+
+@dataclass(frozen=True)
+class _HaloHalves(Halves):
+    def carries_leaves(self) -> bool:
+        return True
+
+    def for_tangents(self) -> Self:
+        return replace(self, twin=replace(self.twin, key_axes=()), sent=inexact(self.sent))
+
+    def for_cotangents(self) -> Self:
+        twin = replace(self.twin, backward=not self.twin.backward)
+        return replace(self, twin=twin).for_tangents()

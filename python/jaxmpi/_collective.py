@@ -76,11 +76,11 @@ class Collective(Operation):
         return self.kind in _LOPSIDED
 
     def tangents(self, run: Run, tangents: Arrays, controls: Arrays, results: Arrays) -> Arrays:
-        self._check_linear()
+        self.check_linear()
         return run(self, tangents, *controls)
 
     def adjoint(self, run: Run, cotangents: Arrays, controls: Arrays, leaves: Types) -> Arrays:
-        self._check_linear()
+        self.check_linear()
         size = self.comm.size
         if self.kind in (Kind.scan, Kind.exclusive_scan):
             return mirrored(run, self, run(self, mirrored(run, self, cotangents)))
@@ -96,7 +96,7 @@ class Collective(Operation):
             cotangents = [cotangent / size for cotangent in cotangents]
         return run(adjoint, cotangents, *controls)
 
-    def _check_linear(self) -> None:
+    def check_linear(self) -> None:
         if self.reducer.name not in ("sum", "mean"):
             raise TypeError(
                 f"a reduction by {self.reducer.name} is not linear: it has no such rule"

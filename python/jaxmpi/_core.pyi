@@ -52,6 +52,7 @@ DTYPES: list[str]
 NOBODY: int
 ANY_SOURCE: int
 ANY_TAG: int
+TAG_TO_FOLLOW: int
 MOST_NODE_RANKS: int
 
 def handlers() -> dict[str, object]: ...

@@ -20,6 +20,7 @@ from jaxmpi._eager import dispatch
 from jaxmpi._integers import known_rank
 from jaxmpi._leaves import Leaves, hide_unread
 from jaxmpi._reductions import reduce
+from jaxmpi._request import Request
 
 Width = int | Sequence[int]
 
@@ -125,6 +126,10 @@ class Decomposition:
         """`padded` with its ghosts refreshed, in place if nothing else needs the old array. Ghosts
         past a wall are left as they are."""
         return dispatch(self.comm, _update_halo, (self, _axes.widths(width, self.ndim)), padded)
+
+    def start_halo(self, padded: Any, width: Width) -> Request:
+        """Starts `update_halo`. Until `wait()` gives the result, `padded` can be read as before."""
+        return dispatch(self.comm, _start_halo, (self, _axes.widths(width, self.ndim)), padded)
 
     def fold_halo(self, padded: Any, width: Width) -> Any:
         """The block, with every ghost added to the cell that it mirrors: the adjoint of `pad`."""
@@ -277,6 +282,10 @@ def _pad(static: tuple[Decomposition, Shape], x: Any, fill: Any = None) -> Any:
 def _update_halo(static: tuple[Decomposition, Shape], x: Any) -> Any:
     leaves = _padded_blocks(*static, x)
     return leaves.rebuild(_halo(*static, Kind.update_halo).apply("update_halo", leaves))
+
+
+def _start_halo(static: tuple[Decomposition, Shape], x: Any) -> Request:
+    return _halo(*static, Kind.update_halo).begin("start_halo", _padded_blocks(*static, x))
 
 
 def _fold_halo(static: tuple[Decomposition, Shape], x: Any) -> Any:

@@ -21,6 +21,7 @@ from jax._src.interpreters import partial_eval as pe
 from jax._src.lax.control_flow import loops
 from jax._src.lib import _jax as jaxlib
 from jax._src.lib.mlir import ir
+from jax._src.lib.mlir.dialects import hlo
 from jax._src.mesh import get_abstract_mesh
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "core",
     "dispatch",
     "get_abstract_mesh",
+    "hlo",
     "ir",
     "keep_in_loops",
     "mlir",
@@ -93,6 +95,35 @@ def keep_in_loops(primitive: core.Primitive, unread_operand: Any) -> None:
         return trace.default_process_primitive(primitive, tracers, params)
 
     pe.custom_partial_eval_rules[primitive] = rule
+
+
+def lowering_state() -> tuple[Any, Any, dict[Any, Any]]:
+    """The jaxpr and the equation that are being lowered, and the values of the variables so far."""
+    frame: Any = sys._getframe()
+    while frame.f_code is not mlir.jaxpr_subcomp.__code__:
+        frame = frame.f_back
+    names = frame.f_locals
+    return names["jaxpr"], names["eqn"], names["env"]
+
+
+def lower_jaxpr(ctx: Any, jaxpr: Any, tokens: Any, operands: Sequence[Any]) -> tuple[Any, Any]:
+    """In line, for a lowering rule."""
+    return mlir.jaxpr_subcomp(
+        ctx.module_context,
+        jaxpr,
+        ctx.name_stack,
+        tokens,
+        (),
+        *operands,
+        dim_var_values=ctx.dim_var_values,
+        const_lowering=ctx.const_lowering,
+        outer_traceback=None,
+    )
+
+
+def ir_type(ctx: Any, aval: Any) -> Any:
+    takes_context = mlir.aval_to_ir_type.__code__.co_argcount == 2
+    return mlir.aval_to_ir_type(*(ctx.module_context,) * takes_context, aval)
 
 
 def checks_variation() -> bool:

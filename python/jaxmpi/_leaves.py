@@ -22,6 +22,9 @@ class Unread:
     dtype: Any
 
 
+Outline = tuple[Any, tuple[Unread, ...]]  # a pytree without its values
+
+
 def hide_unread(tree: Any) -> Any:
     """For an argument that need not be read, before it goes to `dispatch`."""
     return jax.tree.map(
@@ -78,6 +81,13 @@ class Leaves:
             for (_, leaf), name in zip(found, self.names, strict=True)
         ]
         self.arrays = list(map(_carried, self.originals))
+
+    def outline(self) -> Outline:
+        return self._tree, tuple(Unread(leaf.shape, leaf.dtype) for leaf in self.originals)
+
+    @staticmethod
+    def from_outline(outline: Outline) -> "Leaves":
+        return Leaves(jax.tree.unflatten(*outline), readable=False)
 
     def origin(self, name: str) -> Origin:
         """Of a call to `name` with this pytree, on whose structure the ranks must agree."""

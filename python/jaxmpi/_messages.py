@@ -19,18 +19,18 @@ from jaxmpi._leaves import Leaves, hide_unread
 from jaxmpi._mpi import MPI
 from jaxmpi._operation import Arrays, Operation, Run, Type, Types
 from jaxmpi._primitive import bind
+from jaxmpi._request import RECEIPT, inexact
 
 ANY_SOURCE: int = _core.ANY_SOURCE
 ANY_TAG: int = _core.ANY_TAG
-
-_ENVELOPE = Type((2,), np.dtype(np.int32))
 
 
 @dataclass(frozen=True)
 class Message(Operation):
     """Sends its leaves while it receives others.
 
-    Its control is {dest, tag, source, tag}. Its last result is the {source, tag} that it matched.
+    Its control is {dest, tag, source, tag}. Its last result is a receipt: the source and tag
+    that it matched, then the tags for the derivatives of what it received and of what it sent.
     """
 
     incoming: tuple[Type, ...]
@@ -39,7 +39,7 @@ class Message(Operation):
     target = "jaxmpi_message"
 
     def results(self, leaves: Types) -> Types:
-        return [*self.incoming, _ENVELOPE]
+        return [*self.incoming, RECEIPT]
 
     def attributes(self, leaves: Types) -> Sequence[int]:
         return (self.derivative,)
@@ -57,18 +57,15 @@ class Message(Operation):
         return True
 
     def tangents(self, run: Run, tangents: Arrays, controls: Arrays, results: Arrays) -> Arrays:
-        incoming = tuple(x for x in self.incoming if jnp.issubdtype(x.dtype, jnp.inexact))
-        # A side that holds only integers has no derivative, and its peer expects none.
-        nobody = np.array([_core.NOBODY, ANY_TAG], np.int32)
-        sides = controls[0][:2] if tangents else nobody, results[-1] if incoming else nobody
-        return run(Message(self.comm, incoming, True), tangents, jnp.concatenate(sides))[:-1]
+        incoming = inexact(self.incoming)
+        addresses = derivative_addresses(
+            *controls, results[-1], sends=bool(tangents), receives=bool(incoming)
+        )
+        return run(Message(self.comm, incoming, True), tangents, addresses)[:-1]
 
     def adjoint(self, run: Run, cotangents: Arrays, controls: Arrays, leaves: Types) -> Arrays:
-        (addresses,) = controls
-        if not isinstance(addresses, core.Tracer) and np.asarray(addresses)[2] == ANY_SOURCE:
-            raise ValueError("linear_transpose of a receive needs its source, not ANY_SOURCE")
         backwards = Message(self.comm, tuple(leaves), True)
-        return run(backwards, cotangents, jnp.roll(addresses, 2))[:-1]
+        return run(backwards, cotangents, reversed_addresses(*controls))[:-1]
 
     def batched(self, size: int) -> Operation:
         incoming = tuple(Type((size, *shape), dtype) for shape, dtype in self.incoming)
@@ -78,7 +75,20 @@ class Message(Operation):
         return 1
 
 
-def _peer(argument: str, peer: Any, comm: Communicator) -> Any:
+def derivative_addresses(addresses: Any, receipt: Any, *, sends: bool, receives: bool) -> Any:
+    """A side that holds only integers has no derivative, and its peer expects none."""
+    to = (addresses[0], receipt[3]) if sends else (_core.NOBODY, ANY_TAG)
+    source = (receipt[0], receipt[2]) if receives else (_core.NOBODY, ANY_TAG)
+    return jnp.array([*to, *source], np.int32)
+
+
+def reversed_addresses(addresses: Any) -> Any:
+    if not isinstance(addresses, core.Tracer) and np.asarray(addresses)[2] == ANY_SOURCE:
+        raise ValueError("linear_transpose of a receive needs its source, not ANY_SOURCE")
+    return jnp.roll(addresses, 2)
+
+
+def checked_peer(argument: str, peer: Any, comm: Communicator) -> Any:
     if peer is None:
         return _core.NOBODY
     if argument == "source" and type(peer) is int and peer == ANY_SOURCE:
@@ -88,7 +98,7 @@ def _peer(argument: str, peer: Any, comm: Communicator) -> Any:
     return peer if known is None else known
 
 
-def _tag(tag: Any, may_be_any: bool = False) -> Any:
+def checked_tag(tag: Any, may_be_any: bool = False) -> Any:
     known = known_integer("tag", tag)
     if known is not None and not (0 <= known <= LARGEST or (may_be_any and known == ANY_TAG)):
         raise ValueError(
@@ -102,32 +112,36 @@ def _exchange(static: tuple[Communicator, str], x: Any, like: Any, addresses: An
     outgoing, incoming = Leaves(x), Leaves(like, "like", readable=False)
     operation = Message(comm, tuple(map(Type.of, incoming.arrays)))
     anchors = anchors_for(incoming.arrays)
-    *results, envelope = bind(operation, Origin(name), outgoing.arrays, [addresses], anchors)
-    return incoming.rebuild(results), envelope
+    *results, receipt = bind(operation, Origin(name), outgoing.arrays, [addresses], anchors)
+    return incoming.rebuild(results), receipt
 
 
-def _fill(status: MPI.Status, like: Any, envelope: Any) -> None:
+def check_status(status: Any) -> None:
+    if not (status is None or isinstance(status, MPI.Status)):
+        raise TypeError(f"status is {status!r}; it must be an MPI.Status or None")
+
+
+def fill_status(status: MPI.Status, like: Any, receipt: Any) -> None:
     size = sum(array.size * array.dtype.itemsize for array in Leaves(like).arrays)
 
     def fill(found: Any) -> None:
-        source, tag = np.asarray(found).tolist()
+        source, tag = np.asarray(found)[:2].tolist()
         arrived = source != _core.NOBODY
         status.source = source if arrived else MPI.PROC_NULL
         status.tag = tag if arrived else MPI.ANY_TAG
         status.Set_elements(MPI.BYTE, size * arrived)
 
-    if isinstance(envelope, core.Tracer):
-        jax.debug.callback(fill, envelope)
+    if isinstance(receipt, core.Tracer):
+        jax.debug.callback(fill, receipt)
     else:
-        fill(envelope)
+        fill(receipt)
 
 
 def _message(comm: Communicator, name: str, x: Any, like: Any, status: Any, *addresses: Any) -> Any:
-    if not (status is None or isinstance(status, MPI.Status)):
-        raise TypeError(f"status is {status!r}; it must be an MPI.Status or None")
-    y, envelope = dispatch(comm, _exchange, (comm, name), x, hide_unread(like), control(*addresses))
+    check_status(status)
+    y, receipt = dispatch(comm, _exchange, (comm, name), x, hide_unread(like), control(*addresses))
     if status is not None:
-        _fill(status, y, envelope)
+        fill_status(status, y, receipt)
     return y
 
 
@@ -135,7 +149,15 @@ def send(x: Any, dest: Any, *, tag: Any = 0, comm: Comm = None) -> None:
     """Sends `x` to rank `dest`, or to nobody if that is None. It may wait for the receive."""
     comm = resolve(comm)
     _message(
-        comm, "send", x, None, None, _peer("dest", dest, comm), _tag(tag), _core.NOBODY, ANY_TAG
+        comm,
+        "send",
+        x,
+        None,
+        None,
+        checked_peer("dest", dest, comm),
+        checked_tag(tag),
+        _core.NOBODY,
+        ANY_TAG,
     )
 
 
@@ -152,7 +174,7 @@ def recv(
     It is differentiated when `like` depends on what is being differentiated.
     """
     comm = resolve(comm)
-    sender = _peer("source", source, comm), _tag(tag, may_be_any=True)
+    sender = checked_peer("source", source, comm), checked_tag(tag, may_be_any=True)
     return _message(comm, "recv", None, like, status, _core.NOBODY, ANY_TAG, *sender)
 
 
@@ -169,6 +191,6 @@ def sendrecv(
 ) -> Any:
     """Sends `x` under `tag` while it receives under `recv_tag`, so a ring cannot hang."""
     comm = resolve(comm)
-    sender = _peer("source", source, comm), _tag(recv_tag, may_be_any=True)
-    addresses = _peer("dest", dest, comm), _tag(tag), *sender
+    sender = checked_peer("source", source, comm), checked_tag(recv_tag, may_be_any=True)
+    addresses = checked_peer("dest", dest, comm), checked_tag(tag), *sender
     return _message(comm, "sendrecv", x, like, status, *addresses)

@@ -12,9 +12,13 @@ from jaxmpi._call import Origin
 from jaxmpi._collective import Collective, Kind, mirrored
 from jaxmpi._operation import Arrays, Operation
 from jaxmpi._primitive import bind
-from jaxmpi._reducers import SUM
+from jaxmpi._reducers import SUM, Reducer
 
 COMBINE = {"max": jnp.maximum, "min": jnp.minimum, "prod": jnp.multiply}
+
+
+def needs_own_derivative(reducer: Reducer, arrays: Arrays) -> bool:
+    return reducer.name in COMBINE and any(jnp.issubdtype(x.dtype, jnp.inexact) for x in arrays)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))

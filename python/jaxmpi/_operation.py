@@ -44,6 +44,8 @@ class Operation:
 
     target: ClassVar[str | None]  # the XLA handler, or None for the identity
     repeatable: ClassVar[bool] = False  # jax.checkpoint may run it again, not keep its results
+    starts_request: ClassVar[bool] = False  # its last results are a ticket and a receipt
+    ends_request: ClassVar[bool] = False
 
     def results(self, leaves: Types) -> Types:
         return leaves

@@ -11,8 +11,8 @@ from jaxmpi import _anchor, _jax
 from jaxmpi._call import Call, Origin
 from jaxmpi._checkpoint import split_equation
 from jaxmpi._jax import COMMUNICATION, ad, ad_util, batching, core, mlir, pe
-from jaxmpi._lowering import lower
 from jaxmpi._operation import Arrays, Operation, Run, Type
+from jaxmpi._overlap import lower_in_order
 from jaxmpi._sealing import sealed
 from jaxmpi._watch import note_thread
 
@@ -172,6 +172,6 @@ _communicate_p.def_effectful_abstract_eval(_abstract_eval)
 ad.primitive_jvps[_communicate_p] = _jvp
 ad.primitive_transposes[_communicate_p] = _transpose
 batching.fancy_primitive_batchers[_communicate_p] = _batch
-mlir.register_lowering(_communicate_p, lower, cacheable=False)
+mlir.register_lowering(_communicate_p, lower_in_order, cacheable=False)
 pe.partial_eval_jaxpr_custom_rules[_communicate_p] = split_equation
 _jax.keep_in_loops(_communicate_p, _anchor.EMPTY)

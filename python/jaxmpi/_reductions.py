@@ -12,7 +12,7 @@ from jaxmpi._eager import dispatch
 from jaxmpi._integers import control, known_rank
 from jaxmpi._leaves import Leaves
 from jaxmpi._mpi import MPI
-from jaxmpi._nonlinear import COMBINE, reduce_nonlinearly
+from jaxmpi._nonlinear import needs_own_derivative, reduce_nonlinearly
 from jaxmpi._operation import Arrays
 from jaxmpi._primitive import bind
 from jaxmpi._reducers import SUM, Reducer, prepared, reducer_for
@@ -20,7 +20,7 @@ from jaxmpi._reducers import SUM, Reducer, prepared, reducer_for
 Op = str | MPI.Op
 
 
-def _prepare(reducer: Reducer, leaves: Leaves) -> Arrays:
+def prepare(reducer: Reducer, leaves: Leaves) -> Arrays:
     parts = zip(leaves.names, leaves.originals, leaves.arrays, strict=True)
     return [prepared(reducer, *part) for part in parts]
 
@@ -44,17 +44,14 @@ def _reduce(static: tuple[Communicator, Kind, Reducer, int | None], x: Any, *tra
     comm, kind, reducer, root = static
     scans = kind in (Kind.scan, Kind.exclusive_scan)
     leaves = Leaves(x)
-    arrays = _prepare(reducer, leaves)
+    arrays = prepare(reducer, leaves)
     if kind == Kind.reduce_scatter:
         check_leading_axis(kind.name, leaves, comm.size)
     if scans and reducer.name == "mean":
         return leaves.rebuild(_running_mean(Collective(comm, kind), leaves, arrays))
 
     roots = traced if root is None else (root,)
-    differentiable = reducer.name in COMBINE and any(
-        jnp.issubdtype(array.dtype, jnp.inexact) for array in arrays
-    )
-    results = (reduce_nonlinearly if differentiable else bind)(
+    results = (reduce_nonlinearly if needs_own_derivative(reducer, arrays) else bind)(
         Collective(comm, kind, reducer),
         leaves.origin("scan" if scans else kind.name),
         arrays,
@@ -98,7 +95,7 @@ def scan(x: Any, op: Op = "sum", *, exclusive: bool = False, comm: Comm = None) 
 
 def _total(comm: Communicator, x: Any) -> Any:
     leaves = Leaves(x)
-    return leaves.rebuild(bind(Total(comm), leaves.origin("total"), _prepare(SUM, leaves)))
+    return leaves.rebuild(bind(Total(comm), leaves.origin("total"), prepare(SUM, leaves)))
 
 
 def total(x: Any, *, comm: Comm = None) -> Any:

@@ -20,18 +20,7 @@ _sealed_p.multiple_results = True
 
 
 def _lower(ctx: Any, *operands: Any, jaxpr: Any) -> Sequence[Any]:
-    results, _ = mlir.jaxpr_subcomp(
-        ctx.module_context,
-        jaxpr,
-        ctx.name_stack,
-        mlir.TokenSet.create([COMMUNICATION]),
-        (),
-        *operands,
-        dim_var_values=ctx.dim_var_values,
-        const_lowering=ctx.const_lowering,
-        outer_traceback=None,
-    )
-    return results
+    return _jax.lower_jaxpr(ctx, jaxpr, mlir.TokenSet.create([COMMUNICATION]), operands)[0]
 
 
 def _keep_whole(*arguments: Any) -> tuple[list[bool], Any]:

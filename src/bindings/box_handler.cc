@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "bindings/handler.h"
 #include "bindings/plan_cache.h"
+#include "bindings/tickets.h"
 #include "grid/box_exchange.h"
 
 namespace jaxmpi::bindings {
@@ -62,9 +63,9 @@ Prepared prepare(const Call& call) {
   std::vector<Field> fields;
   std::vector<std::size_t> source_bytes;
   std::vector<std::size_t> target_bytes;
-  for (std::size_t index = 0; index < call.result_count(); ++index) {
-    const Field& field = fields.emplace_back(
-        Field{call.result(index).dtype, description.batches[index], description.components[index]});
+  for (std::size_t index = 0; index < description.batches.size(); ++index) {
+    const Field& field = fields.emplace_back(Field{
+        call.operand(index).dtype, description.batches[index], description.components[index]});
     source_bytes.push_back(field.batch * product(plan.source_shape) * field.cell_bytes());
     target_bytes.push_back(field.batch * product(plan.target_shape) * field.cell_bytes());
   }
@@ -77,14 +78,13 @@ Prepared prepare(const Call& call) {
           std::vector<std::byte*>(fields.size())};
 }
 
-// Operands and results: one of each for every field.
-void run_box_exchange(const Call& call) {
-  Turn turn(call.communicator, call.caller);
+// Operands and results begin with one for each field. A start has no results for them.
+Prepared& prepared_for(const Call& call, Turn& turn, bool has_targets = true) {
   auto& prepared = cached_plan<Prepared>(call, prepare);
   if (!prepared.node_local) turn.use_mpi_only();
-  for (std::size_t index = 0; index < call.result_count(); ++index) {
+  for (std::size_t index = 0; index < prepared.sources.size(); ++index) {
     const Array input = call.operand(index);
-    const Array output = call.result(index);
+    const Array output = has_targets ? call.result(index) : input;
     if (input.bytes != prepared.source_bytes[index] ||
         output.bytes != prepared.target_bytes[index]) {
       fail("this program was compiled for a rank whose block has another shape");
@@ -96,9 +96,33 @@ void run_box_exchange(const Call& call) {
     prepared.sources[index] = input.data;
     prepared.targets[index] = output.data;
   }
+  return prepared;
+}
+
+void run_box_exchange(const Call& call) {
+  Turn turn(call.communicator, call.caller);
+  const Prepared& prepared = prepared_for(call, turn);
   prepared.exchange.run(turn, prepared.sources, prepared.targets);
 }
 
+void start_halo(const Call& call) {
+  start_request(call, [&] {
+    Turn turn(call.communicator, call.caller);
+    const Prepared& prepared = prepared_for(call, turn, /*has_targets=*/false);
+    return prepared.exchange.start(turn, prepared.sources);
+  });
+}
+
+void finish_halo(const Call& call) {
+  finish_request(call, [&](Ticket ticket) {
+    Turn turn = call.communicator.mailbox().requests().turn_to_finish(call.caller, ticket);
+    const Prepared& prepared = prepared_for(call, turn);
+    prepared.exchange.finish(turn, ticket, prepared.sources, prepared.targets);
+  });
+}
+
+const Handler<start_halo> kStart("jaxmpi_box_exchange_start");
+const Handler<finish_halo> kWait("jaxmpi_box_exchange_wait");
 const Handler<run_box_exchange> kHandler("jaxmpi_box_exchange");
 
 }  // namespace

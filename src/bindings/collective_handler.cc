@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "bindings/handler.h"
 #include "bindings/leaves.h"
+#include "bindings/tickets.h"
 #include "collectives/moves.h"
 #include "collectives/reductions.h"
 
@@ -13,12 +14,17 @@ namespace {
 
 using enum Collective;
 
+Operator operator_of(const Call& call) {
+  Operator op{static_cast<Reduction>(call.attributes[1]), call.attributes[2] != 0};
+  if (call.attributes[3] != 0) op.user_defined = find_user_operator(call.attributes[3]);
+  return op;
+}
+
 // Attributes: the collective, its reduction, whether that is a mean, a user's operator or 0.
 // Operands: an array for each result and then, if the collective has any, its roots or peers.
 void run_collective(const Call& call) {
   const auto collective = static_cast<Collective>(call.attributes[0]);
-  Operator op{static_cast<Reduction>(call.attributes[1]), call.attributes[2] != 0};
-  if (call.attributes[3] != 0) op.user_defined = find_user_operator(call.attributes[3]);
+  const Operator op = operator_of(call);
 
   const std::size_t leaf_count = call.result_count();
   std::span<const std::int32_t> ranks;
@@ -68,6 +74,25 @@ void run_collective(const Call& call) {
   // clang-format on
 }
 
+// Of the collectives, only allreduce has a non-blocking form.
+void start_collective(const Call& call) {
+  start_request(call, [&] {
+    Turn turn(call.communicator, call.caller);
+    Leaves leaves = leaves_to_read(call, call.operand_count() - 1);
+    return start_allreduce(turn, Payload(leaves.all()), operator_of(call));
+  });
+}
+
+void finish_collective(const Call& call) {
+  finish_request(call, [&](Ticket ticket) {
+    Turn turn = call.communicator.mailbox().requests().turn_to_finish(call.caller, ticket);
+    Leaves leaves = leaves_to_write(call, call.result_count() - 1);
+    finish_allreduce(turn, ticket, Payload(leaves.all()), operator_of(call));
+  });
+}
+
+const Handler<start_collective> kStart("jaxmpi_collective_start");
+const Handler<finish_collective> kWait("jaxmpi_collective_wait");
 const Handler<run_collective> kHandler("jaxmpi_collective");
 
 }  // namespace

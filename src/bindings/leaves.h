@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "bindings/handler.h"
 #include "transport/payload.h"
 
 namespace jaxmpi::bindings {
@@ -22,5 +23,26 @@ class Leaves {
   std::vector<Leaf> many_;
   std::size_t count_;
 };
+
+// The first `count` operands, with no outputs.
+inline Leaves leaves_to_read(const Call& call, std::size_t count) {
+  Leaves leaves(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    const Array input = call.operand(index);
+    leaves[index] = {input.data, nullptr, input.bytes, input.dtype};
+  }
+  return leaves;
+}
+
+// The first `count` results, with no inputs.
+inline Leaves leaves_to_write(const Call& call, std::size_t count) {
+  Leaves leaves(count);
+  for (std::size_t index = 0; index < count; ++index) {
+    const Array output = call.result(index);
+    leaves[index] = {nullptr, output.data, output.bytes, output.dtype};
+    prepare_for_writing(output);
+  }
+  return leaves;
+}
 
 }  // namespace jaxmpi::bindings

@@ -1,50 +1,80 @@
+// Attributes: whether this is a derivative.
+// Operands: the arrays to send, then the addresses {dest, tag, source, tag}.
+// Results: the arrays received, then the receipt.
 #include "base/error.h"
 #include "bindings/handler.h"
 #include "bindings/leaves.h"
+#include "bindings/tickets.h"
 #include "transport/mailbox.h"
 
 namespace jaxmpi::bindings {
 namespace {
 
-// Attributes: whether this is a derivative.
-// Operands: the arrays to send, then {dest, tag, source, tag}.
-// Results: the arrays received, then their {source, tag}.
-void run_message(const Call& call) {
-  const bool derivative = call.attributes[0] != 0;
-  const std::size_t send_count = call.operand_count() - 1;
-  const std::size_t receive_count = call.result_count() - 1;
-  const std::span<const std::int32_t> addresses = integers(call.operand(send_count));
-  const Address to{addresses[0], addresses[1]};
-  const Address from{addresses[2], addresses[3]};
+struct Addresses {
+  Address to;
+  Address from;
+};
 
-  Turn turn(call.communicator, call.caller, Turn::Kind::kPointToPoint);
+Channel channel_of(const Call& call) {
+  return call.attributes[0] != 0 ? Channel::kDerivative : Channel::kUser;
+}
+
+Addresses addresses_of(const Call& call, const Turn& turn) {
+  const auto [to, from] = read_as<Addresses>(call.operand(call.operand_count() - 1).data);
   if (to.peer != kNobody) turn.checked_rank("dest", to.peer);
   if (from.peer != kNobody && from.peer != kAnySource) turn.checked_rank("source", from.peer);
   for (const int tag : {to.tag, from.tag}) {
-    if (tag < 0 && tag != kAnyTag) fail("tag is ", tag, "; it must not be negative");
+    if (tag < 0 && tag != kAnyTag && channel_of(call) == Channel::kUser) {
+      fail("tag is ", tag, "; it must not be negative");
+    }
   }
-
-  Leaves incoming(receive_count);
-  for (std::size_t index = 0; index < receive_count; ++index) {
-    const Array output = call.result(index);
-    incoming[index] = {nullptr, output.data, output.bytes, output.dtype};
-    prepare_for_writing(output);
-  }
-  Leaves outgoing(send_count);
-  for (std::size_t index = 0; index < send_count; ++index) {
-    const Array input = call.operand(index);
-    std::byte* twin = index < receive_count ? incoming[index].output : nullptr;
-    outgoing[index] = {input.data, twin, input.bytes, input.dtype};
-  }
-
-  const Address sender = call.communicator.mailbox().send_and_receive(
-      turn, derivative, Payload(outgoing.all()), to, Payload(incoming.all()), from);
-  const std::span<std::int32_t> envelope = integers(call.result(receive_count));
-  envelope[0] = sender.peer;
-  envelope[1] = sender.tag;
+  return {to, from};
 }
 
+void run_message(const Call& call) {
+  Turn turn(call.communicator, call.caller, Turn::Kind::kPointToPoint);
+  const auto [to, from] = addresses_of(call, turn);
+  const std::size_t send_count = call.operand_count() - 1;
+  const std::size_t receive_count = call.result_count() - 1;
+  Leaves outgoing = leaves_to_read(call, send_count);
+  Leaves incoming = leaves_to_write(call, receive_count);
+  for (std::size_t index = 0; index < std::min(send_count, receive_count); ++index) {
+    outgoing[index].output = incoming[index].output;
+  }
+  write_receipt(call, call.communicator.mailbox().send_and_receive(turn, channel_of(call),
+                                                                   Payload(outgoing.all()), to,
+                                                                   Payload(incoming.all()), from));
+}
+
+void start_message(const Call& call) {
+  start_request(call, [&] {
+    Turn turn(call.communicator, call.caller, Turn::Kind::kPointToPoint);
+    const auto [to, from] = addresses_of(call, turn);
+    Leaves outgoing = leaves_to_read(call, call.operand_count() - 1);
+    Receipt receipt;
+    const Ticket ticket = call.communicator.mailbox().start(
+        turn, channel_of(call), Payload(outgoing.all()), to, from, receipt);
+    write_receipt(call, receipt);
+    return ticket;
+  });
+}
+
+void finish_message(const Call& call) {
+  finish_request(call, [&](Ticket ticket) {
+    Turn turn(call.communicator, call.caller, Turn::Kind::kPointToPoint);
+    Leaves incoming = leaves_to_write(call, call.result_count() - 1);
+    write_receipt(call, call.communicator.mailbox().finish(turn, ticket, Payload(incoming.all()),
+                                                           addresses_of(call, turn).from));
+  });
+}
+
+// Its operand comes from work that must be done before the next call.
+void fence(const Call& /*call*/) {}
+
 const Handler<run_message> kHandler("jaxmpi_message");
+const Handler<start_message> kStart("jaxmpi_message_start");
+const Handler<finish_message> kWait("jaxmpi_message_wait");
+const Handler<fence> kFence("jaxmpi_fence");
 
 }  // namespace
 }  // namespace jaxmpi::bindings

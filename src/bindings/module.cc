@@ -45,6 +45,7 @@ void define_names(nb::module_& module) {
   module.attr("NOBODY") = kNobody;
   module.attr("ANY_SOURCE") = kAnySource;
   module.attr("ANY_TAG") = kAnyTag;
+  module.attr("TAG_TO_FOLLOW") = kTagToFollow;
   module.attr("MOST_NODE_RANKS") = Lane::kMostRanks;
 }
 

@@ -5,12 +5,14 @@
 #include "collectives/node.h"
 #include "collectives/staging.h"
 #include "mpi/operators.h"
+#include "transport/mailbox.h"
 
 namespace jaxmpi {
 namespace {
 
 // In a node's scan each rank reads all before it, which MPI's tree beats on larger nodes.
 constexpr int kMostRanksInNodeScan = 8;
+constexpr std::size_t kWidestElement = 16;
 
 // A user's operator may not commute, and only MPI can apply it.
 Node node_for(Turn& turn, const Operator& op) { return Node(turn, op.user_defined.has_value()); }
@@ -39,6 +41,16 @@ void reduce_to_leader(Node& node, Leaf piece, const Operator& op) {
   node.reduce(Payload(piece), {op.reduction}, Ranks::only(0));
 }
 
+// Enough for all pieces, each aligned. Only the last piece of a dtype can need padding.
+std::size_t bytes_in_reduction(const Payload& payload) {
+  std::size_t bytes = 0;
+  for (const Leaf& leaf : payload.leaves()) {
+    const Dtype dtype = is_narrow_float(leaf.dtype) ? Dtype::kFloat32 : leaf.dtype;
+    bytes += count_of(leaf.dtype, leaf.bytes) * size_of(dtype) + kWidestElement;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
@@ -54,6 +66,29 @@ void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
                     mpi_op, node.leaders());
     }
     node.pass_on(piece.output, piece.bytes, node.fan_out(0));
+  });
+}
+
+Ticket start_allreduce(Turn& turn, const Payload& payload, const Operator& op) {
+  return turn.communicator().mailbox().requests().start(turn, [&](Request& request) {
+    std::byte* kept = request.allocate(bytes_in_reduction(payload));
+    reduce_in_pieces(turn, payload, {kOneBlock, kNoBlock}, 1, [&](const Leaf& piece) {
+      std::copy_n(piece.input, piece.bytes, kept);
+      const auto [count, type, mpi_op] = Typed(piece, op);
+      mpi::library().iallreduce(mpi::library().in_place(), kept, count, type, mpi_op,
+                                turn.communicator().everyone(), request.collectives.new_request());
+      kept += round_up(piece.bytes, kWidestElement);
+    });
+  });
+}
+
+void finish_allreduce(Turn& turn, Ticket ticket, const Payload& payload, const Operator& op) {
+  const Request request = turn.communicator().mailbox().requests().finish(turn, ticket);
+  const std::byte* kept = request.memory.front().data();
+  const int divisor = fold_of(turn, op).divisor;
+  reduce_in_pieces(turn, payload, {kNoBlock, kOneBlock}, divisor, [&](const Leaf& piece) {
+    std::copy_n(kept, piece.bytes, piece.output);
+    kept += round_up(piece.bytes, kWidestElement);
   });
 }
 

@@ -198,15 +198,30 @@ class BoxExchange::Adder final : public Copier {
   std::vector<std::vector<std::byte>> held_;
 };
 
-void BoxExchange::run(Turn& turn, Sources sources, Targets targets) const {
+template <class Exchange>
+void BoxExchange::deliver(Sources sources, Targets targets, Exchange exchange) const {
   if (delivery_ == Delivery::kCopy) {
     Copier copier(*this, sources, targets);
-    exchange(turn, sends_, receives_, copier);
+    exchange(copier);
   } else {
     Adder adder(*this, sources, targets);
-    exchange(turn, sends_, receives_, adder);
+    exchange(adder);
   }
   for (const auto& [field, box] : zeroed_) fill_with_zeros(targets[field], box);
+}
+
+void BoxExchange::run(Turn& turn, Sources sources, Targets targets) const {
+  deliver(sources, targets, [&](Packer& packer) { exchange(turn, sends_, receives_, packer); });
+}
+
+Ticket BoxExchange::start(Turn& turn, Sources sources) const {
+  Copier copier(*this, sources, {});
+  return start_exchange(turn, sends_, receives_, copier);
+}
+
+void BoxExchange::finish(Turn& turn, Ticket ticket, Sources sources, Targets targets) const {
+  deliver(sources, targets,
+          [&](Packer& packer) { finish_exchange(turn, ticket, receives_, packer); });
 }
 
 }  // namespace jaxmpi

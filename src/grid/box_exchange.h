@@ -37,6 +37,10 @@ class BoxExchange {
   // One source and one target for each field.
   void run(Turn& turn, Sources sources, Targets targets) const;
 
+  // The same in two halves. The sources must hold the same values in both.
+  Ticket start(Turn& turn, Sources sources) const;
+  void finish(Turn& turn, Ticket ticket, Sources sources, Targets targets) const;
+
  private:
   class Copier;
   class Adder;
@@ -54,6 +58,8 @@ class BoxExchange {
     Dtype dtype;
   };
 
+  template <class Exchange>
+  void deliver(Sources sources, Targets targets, Exchange exchange) const;
   void add(const PackedBoxes& boxes, Targets targets, std::size_t offset,
            std::span<const std::byte> piece) const;
 

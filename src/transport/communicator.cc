@@ -75,7 +75,10 @@ void Communicator::refuse() const {
 }
 
 void Communicator::close(bool at_exit) {
-  if (unusable_because_ == nullptr) acquire();
+  if (unusable_because_ == nullptr) {
+    mailbox_->requests().expect_none();
+    acquire();
+  }
   unusable_because_ = "the communicator has been freed";
   mailbox_->close();
   if (is_watched()) {

@@ -5,6 +5,8 @@
 #include <cstring>
 #include <vector>
 
+#include "transport/mailbox.h"
+
 namespace jaxmpi {
 namespace {
 
@@ -183,6 +185,35 @@ void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Trans
     }
     if (complete) return;
     moved ? waiting.restart() : waiting.pause();
+  }
+}
+
+Ticket start_exchange(Turn& turn, std::span<const Transfer> sends,
+                      std::span<const Transfer> receives, Packer& packer) {
+  // Ranks that disagree on the call match nothing, and the watch says why.
+  const auto tag = static_cast<int>(turn.label() >> 33U);
+  return turn.communicator().mailbox().requests().start(turn, [&](Request& request) {
+    for (std::size_t index = 0; index < sends.size(); ++index) {
+      const Transfer& send = sends[index];
+      std::byte* packed = request.allocate(send.bytes);
+      packer.pack(index, 0, {packed, send.bytes});
+      Leaf leaf{packed, nullptr, send.bytes};
+      request.send(turn, Channel::kCollective, Payload(leaf), {send.peer, tag}, /*lent=*/true);
+    }
+    for (const Transfer& from : receives) request.receive(Channel::kCollective, {from.peer, tag});
+  });
+}
+
+void finish_exchange(Turn& turn, Ticket ticket, std::span<const Transfer> receives,
+                     Packer& packer) {
+  packer.meanwhile();
+  const Request request = turn.communicator().mailbox().requests().finish(turn, ticket);
+  const auto bytes_of = [](const Claim& claim) { return claim.letter.front().bytes(); };
+  if (!std::ranges::equal(request.claims, receives, {}, bytes_of, &Transfer::bytes)) {
+    fail("this request was started for other arrays");
+  }
+  for (std::size_t index = 0; const Claim& claim : request.claims) {
+    packer.unpack(index++, 0, {claim.letter.front().data.data(), bytes_of(claim)});
   }
 }
 

@@ -5,6 +5,7 @@
 #include <limits>
 #include <span>
 
+#include "transport/requests.h"
 #include "transport/turn.h"
 
 namespace jaxmpi {
@@ -35,5 +36,10 @@ class Packer {
 // most once in each list, and both ends of a message give the same size.
 void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Transfer> receives,
               Packer& packer);
+
+// The same in two halves, each with a packer of its own. Messages are packed and unpacked whole.
+Ticket start_exchange(Turn& turn, std::span<const Transfer> sends,
+                      std::span<const Transfer> receives, Packer& packer);
+void finish_exchange(Turn& turn, Ticket ticket, std::span<const Transfer> receives, Packer& packer);
 
 }  // namespace jaxmpi

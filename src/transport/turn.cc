@@ -45,7 +45,7 @@ Turn::~Turn() {
 LongWait Turn::new_wait() const {
   const Group& group = communicator_.group();
   LongWait wait{.group = group.id, .text = site_at(site()).text()};
-  if (kind_ == Kind::kCollective) wait.number = group.journal.count();
+  wait.number = number();
   wait.may_end_unseen = group.has_outsiders;
   return wait;
 }

@@ -36,6 +36,10 @@ class Turn {
   bool node_local() const { return node_local_; }
   void use_mpi_only() { node_local_ = false; }
   std::uint64_t label() const { return label_; }
+  // This call's place in the journal, or 0 if it is not collective.
+  std::uint64_t number() const {
+    return kind_ == Kind::kCollective ? communicator_.group().journal.count() : 0;
+  }
   SiteIndex site() const { return account_->site(); }
 
   int checked_rank(const char* argument, int rank) const {

@@ -70,6 +70,7 @@ class Survey {
   bool cannot_help(int rank, const LongWait& wait) const {
     const State& state = states_[rank];
     if (state.exited || !state.error.empty()) return true;
+    if (state.receiving) return false;
     return std::any_of(holdups_of_[rank].begin(), holdups_of_[rank].end(), [&](std::size_t index) {
       const Holdup& own = holdups_[index];
       return own.hopeless && (!state.threaded || own.wait->group == wait.group);

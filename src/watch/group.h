@@ -70,6 +70,9 @@ struct Group {
   bool has_outsiders;
   Journal journal;
   TrafficTable traffic;
+  // Long messages to this rank, which may be arriving while it waits for something else.
+  Counter parcels_begun;
+  Counter parcels_ended;
 };
 
 }  // namespace jaxmpi

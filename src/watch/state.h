@@ -51,8 +51,11 @@ struct State {
   std::vector<LongWait> waits{};
   std::vector<Position> positions{};
   std::vector<Flow> flows{};
+  bool receiving = false;  // a long message is coming in, whatever this rank waits for
 
-  auto fields() { return std::tie(roll, exited, threaded, error, waits, positions, flows); }
+  auto fields() {
+    return std::tie(roll, exited, threaded, error, waits, positions, flows, receiving);
+  }
 };
 
 }  // namespace jaxmpi

@@ -3,12 +3,12 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
 
 #include "base/settings.h"
+#include "base/threads.h"
 #include "watch/errors.h"
 
 namespace jaxmpi {
@@ -64,13 +64,7 @@ void Watch::leave_at_finalize() {
 void Watch::start(mpi::Handle communicator, int rank, int size) {
   auto* watch = new Watch(communicator, rank, size);
   the_watch = watch;
-
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);  // signals are for the program's own threads
-  watch->thread_ = std::thread(&Watch::run, watch);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  watch->thread_ = start_background_thread([watch] { watch->run(); });
 }
 
 Watch* Watch::get() { return the_watch.load(std::memory_order_acquire); }
@@ -196,6 +190,7 @@ State Watch::own_state(std::uint64_t roll) {
   State state{roll, exited_, threaded_, first_error.get()};
   for (const auto& [serial, own] : waits_) state.waits.push_back(own.wait);
   for (const std::shared_ptr<Group>& group : groups_) {
+    state.receiving |= group->parcels_begun.get() != group->parcels_ended.get();
     if (group->has_collectives) state.positions.push_back(position_of(*group));
     group->traffic.for_each([&](std::size_t peer, const Traffic& traffic) {
       state.flows.push_back(

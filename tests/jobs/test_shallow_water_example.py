@@ -23,7 +23,7 @@ def on_one_rank(tmp_path_factory):
     return simulate(1, tmp_path_factory.mktemp("water") / "one.png")
 
 
-@pytest.mark.parametrize(("ranks", "options"), [(3, [])])
+@pytest.mark.parametrize(("ranks", "options"), [(2, []), (3, ["--overlap"])])
 def test_several_ranks_give_the_picture_of_one(on_one_rank, tmp_path, ranks, options):
     vorticity, picture = simulate(ranks, tmp_path / "several.png", *options)
     assert 1 < vorticity < 10  # the jet's shear starts near 5

@@ -1,0 +1,63 @@
+#!/usr/bin/env python3
+"""Measures how much of an exchange a non-blocking call hides behind work that takes as long.
+
+Starts its own two ranks on two hosts made of network namespaces, so it needs root on Linux. The
+link between them delays every frame. The exit status is 1 if the target is missed.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from rich.console import Console
+
+from jaxmpi.cli.values import at_least
+from jobs import run_ranks
+from report import Target, make_table, targets_table
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from hosts import Hosts, why_unavailable
+
+
+def delay_link(hosts: Hosts, seconds: float) -> None:
+    ports = ["port0", "port1"]
+    for port in ports:
+        subprocess.run([*hosts.on_switch, "ip", "link", "set", port, "nomaster"], check=True)
+    program = [sys.executable, Path(__file__).with_name("delay_relay.py"), str(seconds), *ports]
+    pipe = subprocess.PIPE
+    relay = hosts.enter_context(
+        subprocess.Popen(hosts.on_switch + program, stdin=pipe, stdout=pipe)
+    )
+    if not relay.stdout.readline():
+        sys.exit("the relay did not start")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--delay", type=at_least(1), default=5, help="each way, in milliseconds (default: 5)")
+    add("--samples", type=at_least(1), default=5, help="per contender and case (default: 5)")
+    options = parser.parse_args()
+    if reason := why_unavailable():
+        print(f"skipped: {reason}")
+        return
+
+    with Hosts(2) as hosts:
+        delay_link(hosts, options.delay / 1000)
+        cases = run_ranks("overlap_ranks.py", vars(options), hosts.prefix, hosts.env)
+    names = ("exchange", "work", "blocking", "overlapped")
+    table = make_table(f"With {options.delay} ms each way, in milliseconds", "case", *names)
+    targets = []
+    for case in cases:
+        seconds = case["seconds"]
+        table.add_row(case["case"], *(f"{seconds[name] * 1e3:.2f}" for name in names))
+        hidden = 1 - (seconds["overlapped"] - seconds["work"]) / seconds["exchange"]
+        targets.append(Target(f"hidden, {case['case']}", 100 * hidden, 70, unit="%"))
+    console = Console(width=110)
+    console.print(table, targets_table(targets), f"2 ranks, {cases[0]['mpi']}", highlight=False)
+    sys.exit(not all(target.met for target in targets))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,150 @@
+#include "transport/inbox.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+
+namespace jaxmpi {
+
+Inbox::Inbox(Communicator& communicator, std::optional<Lane> lane)
+    : communicator_(communicator),
+      lane_(std::move(lane)),
+      filling_(communicator.topology().node_size()) {}
+
+Letter& Inbox::shelve(const Header& header) {
+  Letter& letter = shelf_.emplace_back(Letter{header});
+  traffic(letter.source()).arrived.add(1);
+  if (const auto claim = oldest_claim(header); claim != claims_.end()) {
+    hand_over(std::prev(shelf_.end()), **claim);
+    claims_.erase(claim);
+  }
+  return letter;
+}
+
+std::optional<Header> Inbox::header_in_lane(int source, const Lane::Message& message) {
+  if (filling_[communicator_.lane_index(source)] != nullptr) return std::nullopt;
+  const auto envelope = read_as<Envelope>(message.data.data());
+  if (!is_next(source, envelope)) return std::nullopt;
+  return Header{envelope, std::bit_cast<Contents>(message.label), source};
+}
+
+bool Inbox::shelve_from_lane(int source) {
+  const int index = communicator_.lane_index(source);
+  const Lane::Message message = lane_->peek(index);
+  if (!message) return false;
+  std::span<const std::byte> data = message.data;
+  Letter*& letter = filling_[index];
+  if (letter == nullptr) {
+    const std::optional<Header> header = header_in_lane(source, message);
+    if (!header) return false;  // an earlier one is coming through MPI
+    letter = &shelve(*header);
+    letter->data.reserve(letter->bytes());
+    data = data.subspan(sizeof(Envelope));
+  }
+  std::memcpy(letter->data.data() + letter->filled, data.data(), data.size());
+  letter->filled += data.size();
+  if (letter->is_complete()) letter = nullptr;
+  lane_->release(index);
+  return true;
+}
+
+bool Inbox::shelve_from_mpi() {
+  if (communicator_.everyone().value == 0) return false;
+  constexpr int kCapacity = sizeof(Header) + kMpiLetterBytes;
+  if (!awaiting_mpi_letter_) {
+    const mpi::Library& mpi = mpi::library();
+    mpi.irecv(mpi_letter_.reserve(kCapacity), kCapacity, mpi.byte(), mpi.abi.any_source,
+              communicator_.mpi_tag(Communicator::kLetterTag), communicator_.everyone(),
+              next_mpi_letter_.start());
+  }
+  awaiting_mpi_letter_ = !next_mpi_letter_.done();
+  if (awaiting_mpi_letter_) return false;
+
+  const auto header = read_as<Header>(mpi_letter_.data());
+  const auto source = static_cast<int>(header.source);
+  // Whatever the source sent earlier is already in the lane.
+  while (!is_next(source, header.envelope)) shelve_from_lane(source);
+  Letter& letter = shelve(header);
+  letter.has_parcel = letter.bytes() > kMpiLetterBytes;
+  if (!letter.has_parcel) {
+    letter.filled = letter.bytes();
+    std::memcpy(letter.data.reserve(letter.filled), mpi_letter_.data() + sizeof header,
+                letter.filled);
+  }
+  return true;
+}
+
+void Inbox::fetch(Letter& letter, std::byte* to) {
+  communicator_.group().parcels_begun.add(1);
+  letter.parcel.start(mpi::library().irecv, to, letter.bytes(), letter.source(),
+                      letter.header.envelope.parcel_tag(), communicator_);
+}
+
+bool Inbox::fill(Letter& letter) {
+  if (letter.is_complete()) return false;
+  if (!letter.has_parcel) return shelve_from_lane(letter.source());
+  if (!letter.parcel.started()) {
+    fetch(letter, letter.data.reserve(letter.bytes()));
+    return true;
+  }
+  if (!letter.parcel.advance()) return false;
+  if (letter.parcel.done()) {
+    letter.filled = letter.bytes();
+    communicator_.group().parcels_ended.add(1);
+  }
+  return true;
+}
+
+std::list<Claim*>::iterator Inbox::oldest_claim(const Header& header) {
+  return std::find_if(claims_.begin(), claims_.end(), [&](const Claim* claim) {
+    return header.matches(claim->from, claim->channel);
+  });
+}
+
+void Inbox::hand_over(std::list<Letter>::iterator letter, Claim& claim) {
+  count_as_received(letter->header);
+  claim.letter.splice(claim.letter.end(), shelf_, letter);
+}
+
+void Inbox::add(Claim& claim) {
+  if (claim.from.tag == kTagToFollow) return;
+  const auto letter = std::find_if(shelf_.begin(), shelf_.end(), [&](const Letter& waiting) {
+    return waiting.header.matches(claim.from, claim.channel);
+  });
+  letter == shelf_.end() ? claims_.push_back(&claim) : hand_over(letter, claim);
+}
+
+bool Inbox::advance(Claim& claim) {
+  if (!claim.letter.empty()) return fill(claim.letter.front());
+  bool moved = false;
+  const Topology& topology = communicator_.topology();
+  const std::span<const int> sources = claim.from.peer == kAnySource
+                                           ? topology.members(topology.node())
+                                           : std::span<const int>(&claim.from.peer, 1);
+  for (const int source : sources) {
+    if (source == topology.rank() || communicator_.lane_index(source) < 0) continue;
+    moved |= shelve_from_lane(source);
+  }
+  if (claim.from.tag == kTagToFollow) {
+    // Any derivative may turn out to be ours, and its sender may wait until it is taken.
+    for (Letter& letter : shelf_) {
+      if (letter.header.contents.channel == Channel::kDerivative) moved |= fill(letter);
+    }
+  }
+  return moved || shelve_from_mpi();
+}
+
+void Inbox::refuse_to_wait_for_itself() const {
+  fail("rank ", communicator_.rank(), " is receiving from itself, and has sent itself nothing ",
+       "that matches");
+}
+
+void Inbox::describe_wait(int source, bool matched, LongWait& wait) const {
+  const std::vector<int>& members = communicator_.group().members;
+  wait.senders = source == kAnySource ? members : std::vector{members[source]};
+  std::erase(wait.senders, members[communicator_.rank()]);
+  wait.may_end_unseen |= matched;
+}
+
+}  // namespace jaxmpi

@@ -1,0 +1,85 @@
+// The messages that have come to this rank ahead of the call that takes them.
+#pragma once
+
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "transport/letter.h"
+#include "watch/state.h"
+
+namespace jaxmpi {
+
+// The tag of a derivative that is awaited before its own message has come to tell the tag.
+inline constexpr int kTagToFollow = kNobody;
+
+// A non-blocking receive.
+struct Claim {
+  Address from;
+  Channel channel;
+  std::list<Letter> letter{};  // one, once it is matched
+
+  bool is_complete() const { return !letter.empty() && letter.front().is_complete(); }
+};
+
+class Inbox {
+ public:
+  Inbox(Communicator& communicator, std::optional<Lane> lane);
+
+  Communicator& communicator() const { return communicator_; }
+  Lane& lane() { return *lane_; }
+  Traffic& traffic(int peer) const { return communicator_.group().traffic[peer]; }
+  std::list<Letter>& shelf() { return shelf_; }
+
+  // Gives the letter to the oldest claim that it matches, or else keeps it on the shelf.
+  Letter& shelve(const Header& header);
+
+  // These three move something in, and say whether there was anything.
+  bool shelve_from_lane(int source);
+  bool shelve_from_mpi();
+  bool fill(Letter& letter);
+
+  // The header of the message that is next from `source`, if its start is what the lane holds.
+  std::optional<Header> header_in_lane(int source, const Lane::Message& message);
+
+  // Starts to receive the letter's parcel at `to`.
+  void fetch(Letter& letter, std::byte* to);
+  void count_as_received(const Header& header) const {
+    if (header.contents.channel == Channel::kDerivative) {
+      traffic(static_cast<int>(header.source)).derivatives_received.add(1);
+    }
+  }
+
+  // A claim must stay where it is until it is matched or withdrawn.
+  void add(Claim& claim);
+  void withdraw(Claim& claim) { claims_.remove(&claim); }
+  bool advance(Claim& claim);
+  bool is_claimed(const Header& header) { return oldest_claim(header) != claims_.end(); }
+
+  // Whether a message that is not here yet can still come.
+  bool has_a_sender(int source) const {
+    return source != communicator_.rank() && communicator_.size() > 1;
+  }
+  [[noreturn]] void refuse_to_wait_for_itself() const;
+  void describe_wait(int source, bool matched, LongWait& wait) const;
+
+  void close() { next_mpi_letter_.cancel(); }
+
+ private:
+  std::list<Claim*>::iterator oldest_claim(const Header& header);
+  void hand_over(std::list<Letter>::iterator letter, Claim& claim);
+  bool is_next(int source, const Envelope& envelope) const {
+    return envelope.number == static_cast<std::uint32_t>(traffic(source).arrived.get());
+  }
+
+  Communicator& communicator_;
+  std::optional<Lane> lane_;
+  std::list<Letter> shelf_;
+  std::list<Claim*> claims_;      // that no letter has matched
+  std::vector<Letter*> filling_;  // by lane index: the letter whose rest is still arriving
+  mpi::Request next_mpi_letter_;
+  bool awaiting_mpi_letter_ = false;
+  Buffer mpi_letter_;
+};
+
+}  // namespace jaxmpi

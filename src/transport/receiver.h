@@ -1,0 +1,163 @@
+// A blocking receive, moved on a step at a time. Where it can, it writes straight to its output.
+#pragma once
+
+#include <list>
+
+#include "transport/sender.h"
+
+namespace jaxmpi {
+
+class Receiver {
+ public:
+  // `overlaps` is the sender, if it reads the memory that we write.
+  Receiver(Inbox& inbox, const Payload& payload, Channel channel, Address from, Sender* overlaps)
+      : inbox_(inbox),
+        communicator_(inbox.communicator()),
+        payload_(payload),
+        overlaps_(overlaps),
+        from_(from),
+        channel_(channel) {
+    if (from.peer == kNobody) state_ = State::kZeroing;
+  }
+
+  bool done() const { return state_ == State::kDone; }
+  bool is_in_mpi() const { return state_ == State::kInMpi; }
+  // While it is, nobody else may read the lane or ask MPI for letters.
+  bool is_in_lane() const { return state_ == State::kInLane; }
+
+  void describe(LongWait& wait) const {
+    if (done() || from_.peer == kNobody) return;
+    inbox_.describe_wait(from_.peer, state_ != State::kSearching, wait);
+  }
+
+  bool advance(const Turn::Wait& waiting) {
+    switch (state_) {
+      case State::kZeroing:
+        if (!may_write(payload_.bytes(), waiting)) return false;
+        payload_.zero(payload_.whole());
+        return finish();
+      case State::kSearching:
+        return search(waiting);
+      case State::kInLane:
+        return take(waiting);
+      case State::kOnShelf:
+      case State::kInMpi:
+        return open_letter();
+      case State::kDone:
+        break;
+    }
+    return false;
+  }
+
+  // A message that does not fit has been consumed by now, so the communicator stays usable.
+  Receipt result() const {
+    if (from_.peer == kNobody) return {from_};
+    if (!fits_) found_.refuse(payload_);
+    return found_.receipt();
+  }
+
+ private:
+  enum class State : std::uint8_t { kZeroing, kSearching, kInLane, kOnShelf, kInMpi, kDone };
+
+  bool finish() {
+    state_ = State::kDone;
+    return true;
+  }
+
+  bool may_write(std::size_t bytes, const Turn::Wait& waiting) {
+    if (overlaps_ == nullptr || overlaps_->is_past(bytes)) return true;
+    // Our sender's peer may itself be waiting for this receive to end.
+    if (waiting.longer_than(kPatience)) overlaps_->let_go_of_input();
+    return false;
+  }
+
+  bool accept(const Header& header, State next) {
+    if (!header.matches(from_, channel_)) return false;
+    inbox_.count_as_received(header);
+    from_.peer = static_cast<int>(header.source);
+    found_ = header;
+    fits_ = header.fits(payload_);
+    state_ = next;
+    return true;
+  }
+
+  bool search(const Turn::Wait& waiting) {
+    for (letter_ = inbox_.shelf().begin(); letter_ != inbox_.shelf().end(); ++letter_) {
+      if (accept(letter_->header, State::kOnShelf)) return true;
+    }
+    if (!inbox_.has_a_sender(from_.peer)) inbox_.refuse_to_wait_for_itself();
+    const Topology& topology = communicator_.topology();
+    bool may_be_remote = topology.node_count() > 1;
+    if (from_.peer != kAnySource) {
+      may_be_remote = communicator_.lane_index(from_.peer) < 0;
+      if (!may_be_remote && search_lane(from_.peer, waiting)) return true;
+    } else {
+      for (const int source : topology.members(topology.node())) {
+        if (source != topology.rank() && search_lane(source, waiting)) return true;
+      }
+    }
+    // Asking MPI is slow beside reading a lane, so a neighbour's letter is rarely sought there.
+    const bool ask_mpi = may_be_remote || !settings.node_local || !waiting.spinning() ||
+                         ++fruitless_searches_ % 64 == 0;
+    return ask_mpi && inbox_.shelve_from_mpi();
+  }
+
+  bool search_lane(int source, const Turn::Wait& waiting) {
+    const Lane::Message message = inbox_.lane().peek(communicator_.lane_index(source));
+    if (!message) return false;
+    const std::optional<Header> header = inbox_.header_in_lane(source, message);
+    if (header && !inbox_.is_claimed(*header) && accept(*header, State::kInLane)) {
+      inbox_.traffic(source).arrived.add(1);
+      skipped_ = sizeof(Envelope);
+      take(waiting);
+      return true;
+    }
+    return inbox_.shelve_from_lane(source) || inbox_.shelve_from_mpi();
+  }
+
+  bool take(const Turn::Wait& waiting) {
+    const int index = communicator_.lane_index(from_.peer);
+    const Lane::Message message = inbox_.lane().peek(index);
+    if (!message) return false;
+    const std::span<const std::byte> data = message.data.subspan(skipped_);
+    const Range range{taken_, taken_ + data.size()};
+    if (fits_) {
+      if (!may_write(range.end, waiting)) return false;
+      payload_.write(0, range, data.data());
+    }
+    inbox_.lane().release(index);
+    skipped_ = 0;
+    taken_ = range.end;
+    return taken_ < found_.envelope.bytes || finish();
+  }
+
+  bool open_letter() {
+    Letter& letter = *letter_;
+    if (overlaps_ != nullptr) overlaps_->let_go_of_input();
+    if (letter.has_parcel && !letter.parcel.started() && fits_ && payload_.leaves().size() == 1) {
+      inbox_.fetch(letter, payload_.leaves()[0].output);
+      state_ = State::kInMpi;
+      return true;
+    }
+    if (!letter.is_complete()) return inbox_.fill(letter);
+    if (fits_ && !is_in_mpi()) payload_.write(0, payload_.whole(), letter.data.data());
+    inbox_.shelf().erase(letter_);
+    return finish();
+  }
+
+  Inbox& inbox_;
+  Communicator& communicator_;
+  const Payload& payload_;
+  Sender* overlaps_;
+  Address from_;
+  Channel channel_;
+  Header found_{};
+  bool fits_ = false;
+  State state_ = State::kSearching;
+  unsigned fruitless_searches_ = 0;
+  std::size_t skipped_ = 0;
+  std::size_t taken_ = 0;
+  std::list<Letter>::iterator letter_;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,155 @@
+#include "transport/requests.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/threads.h"
+#include "transport/sender.h"
+
+namespace jaxmpi {
+namespace {
+
+constexpr Ticket kLastTicket = 1 << 24;
+constexpr std::size_t kMostRequests = 16384;  // fewer than there are tags for parcels
+
+// The thread may share a core with the computation, so it looks in briefly and does not spin.
+constexpr std::chrono::microseconds kPeriod{200};
+constexpr int kMostStepsInRound = 64;
+// Waking it costs more than a short exchange, so it stays up between the steps of a loop.
+constexpr int kRoundsBeforeRest = 50;
+
+}  // namespace
+
+void Request::send(Turn& turn, Channel channel, const Payload& payload, Address to, bool lent) {
+  Sender sender(inbox, turn, payload, channel, to, lent);
+  sent_derivative_tag = sender.derivative_tag();
+  Shipment shipment = std::move(sender).send_off();
+  if (shipment.parcel.started()) shipments.push_back(std::move(shipment));
+}
+
+bool Request::advance() {
+  bool moved = collectives.advance();
+  for (Shipment& shipment : shipments) moved |= shipment.parcel.advance();
+  for (Claim& claim : claims) moved |= inbox.advance(claim);
+  return moved;
+}
+
+bool Request::done() const {
+  return collectives.done() && std::ranges::all_of(claims, &Claim::is_complete) &&
+         std::ranges::all_of(shipments, &Parcel::done, &Shipment::parcel);
+}
+
+void Request::describe(LongWait& wait) const {
+  wait.number = number;
+  if (number != 0) return;
+  for (const Shipment& shipment : shipments) {
+    wait.others.push_back(inbox.communicator().group().members[shipment.peer]);
+  }
+  for (const Claim& claim : claims) {
+    inbox.describe_wait(claim.from.peer, !claim.letter.empty(), wait);
+  }
+}
+
+Ticket Requests::start(Turn& turn, const std::function<void(Request&)>& begin) {
+  if (open_.size() == kMostRequests) {
+    fail(kMostRequests, " requests are open on this communicator, which is the limit; call wait() ",
+         "on each");
+  }
+  const Lock lock(mutex_);
+  do {
+    last_ticket_ = last_ticket_ % kLastTicket + 1;
+  } while (open_.contains(last_ticket_));
+  Request& request =
+      open_.emplace(last_ticket_, Request{inbox_, turn.site(), turn.number()}).first->second;
+  begin(request);
+  if (request.done()) return last_ticket_;
+
+  moving_.push_back(&request);
+  if (std::exchange(idle_rounds_, 0) == kRoundsBeforeRest) wake_.notify_one();
+  if (!thread_.joinable()) thread_ = start_background_thread([this] { keep_moving(); });
+  return last_ticket_;
+}
+
+Request& Requests::find(Ticket ticket) {
+  const auto found = open_.find(ticket);
+  if (found == open_.end()) {
+    fail("this request has been awaited before; each start takes exactly one wait()");
+  }
+  return found->second;
+}
+
+Turn Requests::turn_to_finish(const Caller& caller, Ticket ticket) {
+  const std::array number{static_cast<std::int32_t>(find(ticket).number)};
+  return {inbox_.communicator(), caller, number};
+}
+
+Request Requests::finish(Turn& turn, Ticket ticket, Address from) {
+  const Lock lock(mutex_);
+  Request& request = find(ticket);
+  for (Claim& claim : request.claims) {
+    if (claim.from.tag == kTagToFollow) {
+      claim.from = {from.peer, from.tag == kTagToFollow ? kAnyTag : from.tag};
+      inbox_.add(claim);
+    }
+    if (!claim.letter.empty() || inbox_.has_a_sender(claim.from.peer)) continue;
+    inbox_.withdraw(claim);
+    std::erase(moving_, &request);
+    open_.erase(ticket);
+    inbox_.refuse_to_wait_for_itself();
+  }
+  for (Turn::Wait waiting(turn); !request.done();) {
+    if (failure_) std::rethrow_exception(failure_);
+    if (request.advance() || (moving_.size() > 1 && advance())) {
+      waiting.restart();
+    } else {
+      waiting.pause([&](LongWait& wait) { request.describe(wait); });
+    }
+  }
+  std::erase(moving_, &request);
+  return std::move(open_.extract(ticket).mapped());
+}
+
+bool Requests::advance() {
+  if (failure_) std::rethrow_exception(failure_);
+  bool moved = false;
+  for (Request* request : moving_) moved |= request->advance();
+  std::erase_if(moving_, std::mem_fn(&Request::done));
+  return moved;
+}
+
+void Requests::keep_moving() {
+  ask_for_prompt_wakeups();
+  while (!closing_) {
+    std::this_thread::sleep_for(kPeriod);
+    Lock lock(mutex_, std::try_to_lock);
+    if (!lock) continue;  // whoever has it moves the requests on
+    try {
+      // One call may only take a message in from the network, and leave it for the next to find.
+      for (int step = 0; step < kMostStepsInRound && (advance() || step == 0);) ++step;
+    } catch (const std::exception&) {
+      failure_ = std::current_exception();
+      return;
+    }
+    if (moving_.empty() && ++idle_rounds_ == kRoundsBeforeRest) {
+      wake_.wait(lock, [&] { return idle_rounds_ == 0 || closing_; });
+    }
+  }
+}
+
+void Requests::expect_none() const {
+  if (open_.empty()) return;
+  fail("wait() was never called on the request of ", site_at(open_.begin()->second.site).text());
+}
+
+void Requests::close() {
+  if (!thread_.joinable()) return;
+  {
+    const Lock lock(mutex_);
+    closing_ = true;
+  }
+  wake_.notify_one();
+  thread_.join();
+}
+
+}  // namespace jaxmpi

@@ -1,0 +1,87 @@
+// Calls that have been started and not yet awaited, and the thread that moves them on meanwhile.
+//
+// A request owns all the memory that it reads and writes, so the program may reuse its own.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <list>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "transport/inbox.h"
+#include "transport/turn.h"
+
+namespace jaxmpi {
+
+// Names a request. It is never 0, and a float32 holds it exactly.
+using Ticket = std::int32_t;
+
+struct Request {
+  Inbox& inbox;
+  SiteIndex site;
+  std::uint64_t number;  // in the journal, or 0 if it is not collective
+  int sent_derivative_tag = 0;
+  std::vector<Shipment> shipments{};
+  std::list<Claim> claims{};
+  Parcel collectives{};
+  std::vector<Buffer> memory{};
+
+  void send(Turn& turn, Channel channel, const Payload& payload, Address to, bool lent);
+  void receive(Channel channel, Address from) {
+    inbox.add(claims.emplace_back(Claim{from, channel}));
+  }
+  std::byte* allocate(std::size_t bytes) { return memory.emplace_back().reserve(bytes); }
+
+  bool advance();
+  bool done() const;
+  void describe(LongWait& wait) const;
+};
+
+class Requests {
+ public:
+  using Lock = std::unique_lock<std::mutex>;
+
+  explicit Requests(Inbox& inbox) : inbox_(inbox) {}
+  Requests(const Requests&) = delete;
+  Requests& operator=(const Requests&) = delete;
+  ~Requests() { close(); }
+
+  Ticket start(Turn& turn, const std::function<void(Request&)>& begin);
+
+  // Waits for a request, and hands it over. `from` completes a claim whose tag was to follow.
+  Request finish(Turn& turn, Ticket ticket, Address from = {});
+
+  // The turn in which to finish a collective request. It has the ranks agree on which that is.
+  Turn turn_to_finish(const Caller& caller, Ticket ticket);
+
+  // While there are requests, the inbox and `advance` belong to whoever holds this lock.
+  Lock lock_if_any() { return open_.empty() ? Lock() : Lock(mutex_); }
+  bool advance();
+
+  void expect_none() const;
+  void close();
+
+ private:
+  Request& find(Ticket ticket);
+  void keep_moving();
+
+  Inbox& inbox_;
+  std::map<Ticket, Request> open_;  // only the thread that holds the communicator adds and removes
+  std::vector<Request*> moving_;    // those that may not be done
+  Ticket last_ticket_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::thread thread_;
+  std::atomic<bool> closing_ = false;
+  int idle_rounds_ = 0;
+  std::exception_ptr failure_;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,149 @@
+// One outgoing message, moved on a step at a time.
+#pragma once
+
+#include <bit>
+#include <vector>
+
+#include "transport/inbox.h"
+#include "transport/turn.h"
+
+namespace jaxmpi {
+
+class Sender {
+ public:
+  // With `lent`, the input stays as it is until MPI has sent it, so one array needs no copy.
+  Sender(Inbox& inbox, Turn& turn, const Payload& payload, Channel channel, Address to, bool lent)
+      : inbox_(inbox), payload_(payload), lent_(lent), shipment_{to.peer} {
+    if (to.peer == kNobody) return;
+    Traffic& traffic = inbox.traffic(to.peer);
+    header_ = {{static_cast<std::uint32_t>(traffic.sent.get()), to.tag, payload.bytes()},
+               Contents::of(payload, channel),
+               turn.rank()};
+    traffic.sent.add(1);
+    if (channel == Channel::kDerivative) {
+      traffic.derivatives_sent.add(1);
+      traffic.last_derivative_sent = turn.site();
+    }
+    if (to.peer == turn.rank()) {
+      Letter& letter = inbox.shelve(header_);
+      payload.read(0, payload.whole(), letter.data.reserve(payload.bytes()));
+      letter.filled = payload.bytes();
+      return;
+    }
+    lane_index_ = turn.node_local() ? turn.communicator().lane_index(to.peer) : -1;
+    state_ = State::kNew;
+  }
+
+  bool done() const { return state_ == State::kDone; }
+  bool is_in_mpi() const { return state_ == State::kInMpi; }
+  int derivative_tag() const { return header_.envelope.derivative_tag(); }
+
+  // Whether the first `bytes` of the input may be overwritten.
+  bool is_past(std::size_t bytes) const {
+    return done() || shipment_.copy.data() != nullptr || sent_ >= bytes;
+  }
+
+  // Copies what is unsent, so that all of the input may be overwritten.
+  void let_go_of_input() {
+    if (is_past(payload_.bytes())) return;
+    payload_.read(0, {sent_, payload_.bytes()}, shipment_.copy.reserve(payload_.bytes()) + sent_);
+  }
+
+  // `lane_was_full` remembers, by lane index, whose lanes are not worth waiting for.
+  bool advance(const Turn::Wait& waiting, std::vector<bool>& lane_was_full) {
+    if (done()) return false;
+    if (state_ == State::kInMpi) {
+      const bool moved = shipment_.parcel.advance();
+      if (shipment_.parcel.done()) state_ = State::kDone;
+      return moved;
+    }
+    if (lane_index_ >= 0) {
+      if (post()) {
+        lane_was_full[lane_index_] = false;
+        return true;
+      }
+      if (state_ == State::kInLane) return false;
+      // The lane is full of unreceived messages. MPI can hold more.
+      if (!lane_was_full[lane_index_] && !waiting.longer_than(kPatience)) return false;
+      lane_was_full[lane_index_] = true;
+    }
+    start_through_mpi();
+    return true;
+  }
+
+  // Sends without waiting. A message that would have to stream through the lane goes through MPI,
+  // so that it holds up no later one.
+  Shipment send_off() && {
+    const bool fits = lane_index_ >= 0 && payload_.bytes() <= room_after(sizeof(Envelope));
+    if (!done() && !(fits && post())) start_through_mpi();
+    return std::move(shipment_);
+  }
+
+ private:
+  enum class State : std::uint8_t { kNew, kInLane, kInMpi, kDone };
+
+  template <class Copy>
+  void read(Range range, std::byte* to, Copy copy) const {
+    if (shipment_.copy.data() == nullptr) {
+      payload_.read(0, range, to, copy);
+    } else {
+      copy(to, shipment_.copy.data() + range.begin, range.size());
+    }
+  }
+
+  std::size_t room_after(std::size_t header) const {
+    return round_down(inbox_.lane().chunk_bytes() - header, kCacheLine);
+  }
+
+  bool post() {
+    Lane& lane = inbox_.lane();
+    std::byte* chunk = lane.can_post(lane_index_) ? lane.try_claim() : nullptr;
+    if (chunk == nullptr) return false;
+    std::size_t header = 0;
+    if (state_ == State::kNew) {
+      header = sizeof(Envelope);
+      std::memcpy(chunk, &header_.envelope, header);
+    }
+    const Range range{sent_, std::min(payload_.bytes(), sent_ + room_after(header))};
+    lane.writer().write(range.size(), [&](auto copy) { read(range, chunk + header, copy); });
+    lane.post(lane_index_, std::bit_cast<std::uint64_t>(header_.contents),
+              {chunk, header + range.size()});
+    sent_ = range.end;
+    state_ = sent_ == payload_.bytes() ? State::kDone : State::kInLane;
+    return true;
+  }
+
+  void start_through_mpi() {
+    const auto send = [&](const std::byte* data, std::size_t bytes, int tag) {
+      shipment_.parcel.start(mpi::library().isend, data, bytes, shipment_.peer, tag,
+                             inbox_.communicator());
+    };
+    const bool is_short = payload_.bytes() <= kMpiLetterBytes;
+    std::byte* letter =
+        shipment_.letter.reserve(sizeof header_ + (is_short ? payload_.bytes() : 0));
+    std::memcpy(letter, &header_, sizeof header_);
+    if (is_short) {
+      read(payload_.whole(), letter + sizeof header_, cache::copy);
+      sent_ = payload_.bytes();
+      send(letter, sizeof header_ + sent_, Communicator::kLetterTag);
+    } else {
+      send(letter, sizeof header_, Communicator::kLetterTag);
+      if (!lent_ || payload_.leaves().size() > 1) let_go_of_input();
+      const std::byte* copy = shipment_.copy.data();
+      send(copy != nullptr ? copy : payload_.leaves()[0].input, payload_.bytes(),
+           header_.envelope.parcel_tag());
+    }
+    state_ = State::kInMpi;
+  }
+
+  Inbox& inbox_;
+  const Payload& payload_;
+  bool lent_;
+  Shipment shipment_;
+  int lane_index_ = -1;
+  State state_ = State::kDone;
+  Header header_{};
+  std::size_t sent_ = 0;
+};
+
+}  // namespace jaxmpi
