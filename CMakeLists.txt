@@ -47,6 +47,7 @@ if(JAXMPI_EXTENSION)
   target_include_directories(_core SYSTEM PRIVATE "${JAXMPI_XLA_INCLUDE}")
   target_link_libraries(_core PRIVATE jaxmpi)
   install(TARGETS _core LIBRARY DESTINATION jaxmpi)
+  include(src/device/sycl/build.cmake)
 endif()
 
 if(JAXMPI_TESTS)

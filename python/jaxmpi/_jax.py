@@ -16,6 +16,7 @@ from jax._src import (
     source_info_util,
     xla_bridge,
 )
+from jax._src.callback import emit_python_callback
 from jax._src.interpreters import ad, batching, mlir
 from jax._src.interpreters import partial_eval as pe
 from jax._src.lax.control_flow import loops
@@ -31,6 +32,7 @@ __all__ = [
     "batching",
     "core",
     "dispatch",
+    "emit_python_callback",
     "get_abstract_mesh",
     "hlo",
     "ir",
@@ -124,6 +126,16 @@ def lower_jaxpr(ctx: Any, jaxpr: Any, tokens: Any, operands: Sequence[Any]) -> t
 def ir_type(ctx: Any, aval: Any) -> Any:
     takes_context = mlir.aval_to_ir_type.__code__.co_argcount == 2
     return mlir.aval_to_ir_type(*(ctx.module_context,) * takes_context, aval)
+
+
+def has_plugin(platform: str) -> bool:
+    """Whether JAX has loaded one. It need not have started it."""
+    return platform in xla_bridge._backend_factories
+
+
+def platform_of(device: Any) -> str:
+    """As lowering names it: "cuda" where the device says "gpu"."""
+    return next(name for name, client in xla_bridge.backends().items() if client is device.client)
 
 
 def checks_variation() -> bool:

@@ -1,19 +1,18 @@
 """Turns a call into XLA's custom call."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxmpi import _core
 from jaxmpi._call import Call
+from jaxmpi._callback import lower_to_callback
 from jaxmpi._jax import COMMUNICATION, core, ir, mlir, sharding_impls
 from jaxmpi._operation import Type
 from jaxmpi._places import place_of
-
-for _target, _handler in _core.handlers().items():
-    jax.ffi.register_ffi_target(_target, _handler, platform="cpu")
+from jaxmpi._platforms import why_callbacks
 
 
 def _check_devices(ctx: Any, what: str) -> None:
@@ -71,9 +70,11 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
     workspace = [core.ShapedArray(*type_) for type_ in operation.workspace(types)]
     size = sum(aval.size * aval.dtype.itemsize for aval in leaf_avals or ctx.avals_out[:-1])
     header = operation.communicator_name(), signature, place_of(call.origin.line, signature), size
-    rule = jax.ffi.ffi_lowering(
+    rule: Any = jax.ffi.ffi_lowering(
         operation.target, has_side_effect=True, operand_output_aliases=aliases
     )
+    if any(map(why_callbacks, ctx.platforms or ctx.module_context.platforms)):
+        rule = partial(lower_to_callback, target=operation.target, in_place=aliases)
     *results, token = rule(
         ctx.replace(
             avals_in=[*leaf_avals, *control_avals, core.abstract_token],

@@ -4,10 +4,12 @@ import math
 import sys
 import time
 
-from mpi4py import MPI
-
-from jaxmpi import _core, _launch, _options
+from jaxmpi import _core, _cray, _launch, _options
 from jaxmpi._options import settings
+
+_cray.load_transport()
+
+from mpi4py import MPI  # noqa: E402
 
 __all__ = ["MPI"]
 

@@ -47,16 +47,21 @@ Array array_of(const ffi::AnyBuffer& buffer) {
 
 }  // namespace
 
-Array operand(const ffi::RemainingArgs& operands, std::size_t index) {
-  const auto buffer = operands.get<ffi::AnyBuffer>(index);
-  if (!buffer) fail("operand ", index, " is missing");
-  return array_of(*buffer);
-}
-
-Array result(const ffi::RemainingRets& results, std::size_t index) {
-  auto buffer = results.get<ffi::AnyBuffer>(index);
-  if (!buffer) fail("result ", index, " is missing");
-  return array_of(**buffer);
+Arrays::Arrays(const ffi::RemainingArgs& operands, const ffi::RemainingRets& results)
+    : operand_count_(operands.size() - 1) {
+  const std::size_t count = operand_count_ + results.size() - 1;
+  if (count > few_.size()) many_.resize(count);
+  all_ = {many_.empty() ? few_.data() : many_.data(), count};
+  for (std::size_t index = 0; index < operand_count_; ++index) {
+    const auto buffer = operands.get<ffi::AnyBuffer>(index);
+    if (!buffer) fail("operand ", index, " is not an array");
+    all_[index] = array_of(*buffer);
+  }
+  for (std::size_t index = operand_count_; index < count; ++index) {
+    auto buffer = results.get<ffi::AnyBuffer>(index - operand_count_);
+    if (!buffer) fail("result ", index - operand_count_, " is not an array");
+    all_[index] = array_of(**buffer);
+  }
 }
 
 void request_huge_pages([[maybe_unused]] const Array& array) {

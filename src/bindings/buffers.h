@@ -1,8 +1,10 @@
 // XLA's buffers, as the library sees them.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "base/dtype.h"
 #include "xla/ffi/api/ffi.h"
@@ -17,8 +19,22 @@ struct Array {
   Dtype dtype;
 };
 
-Array operand(const ffi::RemainingArgs& operands, std::size_t index);
-Array result(const ffi::RemainingRets& results, std::size_t index);
+// Those of one custom call, whose last operand and last result are tokens.
+class Arrays {
+ public:
+  Arrays(const ffi::RemainingArgs& operands, const ffi::RemainingRets& results);
+  Arrays(const Arrays&) = delete;
+  Arrays& operator=(const Arrays&) = delete;
+
+  std::span<const Array> operands() const { return all_.first(operand_count_); }
+  std::span<const Array> results() const { return all_.subspan(operand_count_); }
+
+ private:
+  std::array<Array, 8> few_;  // an allocation would be a tenth of the cost of a small call
+  std::vector<Array> many_;
+  std::span<Array> all_;
+  std::size_t operand_count_;
+};
 
 inline std::span<std::int32_t> integers(const Array& array) {
   return {reinterpret_cast<std::int32_t*>(array.data), array.bytes / sizeof(std::int32_t)};

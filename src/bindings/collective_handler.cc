@@ -1,6 +1,6 @@
 #include "bindings/collective_handler.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "base/error.h"
 #include "bindings/handler.h"
@@ -8,11 +8,18 @@
 #include "bindings/tickets.h"
 #include "collectives/moves.h"
 #include "collectives/reductions.h"
+#include "device/launches.h"
+#include "links/collectives.h"
+#include "links/notes.h"
 
 namespace jaxmpi::bindings {
 namespace {
 
 using enum Collective;
+
+// Attributes: the collective, its reduction, whether that is a mean, a user's operator or 0.
+// Operands: an array for each result and then, if the collective has any, its roots or peers.
+Collective collective_of(const Call& call) { return static_cast<Collective>(call.attributes[0]); }
 
 Operator operator_of(const Call& call) {
   Operator op{static_cast<Reduction>(call.attributes[1]), call.attributes[2] != 0};
@@ -20,38 +27,48 @@ Operator operator_of(const Call& call) {
   return op;
 }
 
-// Attributes: the collective, its reduction, whether that is a mean, a user's operator or 0.
-// Operands: an array for each result and then, if the collective has any, its roots or peers.
-void run_collective(const Call& call) {
-  const auto collective = static_cast<Collective>(call.attributes[0]);
-  const Operator op = operator_of(call);
-
-  const std::size_t leaf_count = call.result_count();
-  std::span<const std::int32_t> ranks;
-  if (call.operand_count() > leaf_count) ranks = integers(call.operand(leaf_count));
-
-  Turn turn(call.communicator, call.caller, ranks);
+int root_of(Collective collective, const Turn& turn, std::span<const std::int32_t> ranks) {
   const bool rooted = collective == kReduce || collective == kBcast || collective == kGather ||
                       collective == kScatter;
-  const int root = rooted ? turn.checked_rank("root", ranks[0]) : 0;
+  return rooted ? turn.checked_rank("root", ranks[0]) : 0;
+}
 
-  Leaves leaves(leaf_count);
-  for (std::size_t index = 0; index < leaf_count; ++index) {
+std::size_t block_bytes(Collective collective, const Array& input, const Array& output, int size) {
+  if (collective == kScatter || collective == kReduceScatter) return output.bytes;
+  return collective == kAlltoall ? input.bytes / size : input.bytes;
+}
+
+// `start(output, stays_zero)` is called for each result that is not its operand.
+template <class Start>
+void take_leaves(const Call& call, const Turn& turn, int root, Leaves& leaves, Start start) {
+  const Collective collective = collective_of(call);
+  for (std::size_t index = 0; index < call.result_count(); ++index) {
     const Array input = call.operand(index);
     const Array output = call.result(index);
-    std::size_t bytes = input.bytes;
-    if (collective == kScatter || collective == kReduceScatter) bytes = output.bytes;
-    if (collective == kAlltoall) bytes /= turn.size();
+    const std::size_t bytes = block_bytes(collective, input, output, turn.size());
     leaves[index] = {input.data, output.data, bytes, input.dtype};
 
-    if (output.data != input.data) prepare_for_writing(output);
-    if (collective != kGather && collective != kScatter) continue;
-    if (turn.rank() != root) {
-      if (collective == kGather) std::fill_n(output.data, output.bytes, std::byte{0});
-    } else if ((collective == kGather ? output : input).bytes != bytes * turn.size()) {
+    if (output.data != input.data) start(output, collective == kGather && turn.rank() != root);
+    if ((collective == kGather || collective == kScatter) && turn.rank() == root &&
+        (collective == kGather ? output : input).bytes != bytes * turn.size()) {
       fail("this program was compiled for a rank other than the root");
     }
   }
+}
+
+void run_collective(const Call& call) {
+  const Collective collective = collective_of(call);
+  const Operator op = operator_of(call);
+  std::span<const std::int32_t> ranks;
+  if (call.operand_count() > call.result_count()) ranks = integers(call.operands.back());
+
+  Turn turn(call.communicator, call.caller, ranks);
+  const int root = root_of(collective, turn, ranks);
+  Leaves leaves(call.result_count());
+  take_leaves(call, turn, root, leaves, [](const Array& output, bool stays_zero) {
+    prepare_for_writing(output);
+    if (stays_zero) std::fill_n(output.data, output.bytes, std::byte{0});
+  });
 
   const Payload payload(leaves.all());
   // clang-format off
@@ -67,11 +84,88 @@ void run_collective(const Call& call) {
     case kGather: return gather(turn, payload, root);
     case kScatter: return scatter(turn, payload, root);
     case kAlltoall: return alltoall(turn, payload);
-    case kShift: return shift(turn, payload, ranks[0], /*periodic=*/true);
-    case kOpenShift: return shift(turn, payload, ranks[0], /*periodic=*/false);
-    case kPermute: return permute(turn, payload, ranks);
+    case kShift:
+    case kOpenShift: return pass_along(turn, payload, shift_partners(turn, ranks[0], collective == kShift));
+    case kPermute: return pass_along(turn, payload, permute_partners(turn, ranks));
   }
   // clang-format on
+}
+
+// Up to this size, one visit to the host is quicker than a link's waits for the device.
+constexpr std::size_t kLargestCopiedBytes = std::size_t{32} << 10U;
+
+// This and the next give the same answer on all ranks.
+bool has_device_form(const Call& call) {
+  const Collective collective = collective_of(call);
+  if (collective == kBarrier || collective == kScan || collective == kExclusiveScan) return false;
+  if (collective != kAllreduce && collective != kReduce && collective != kReduceScatter) return true;
+  const Operator op = operator_of(call);
+  return !op.user_defined && std::ranges::all_of(call.results, [&](const Array& array) {
+    return device::can_fold(array.dtype, op.reduction);
+  });
+}
+
+bool is_worth_a_link(const Call& call, const links::Choice& choice) {
+  const int size = call.communicator.size();
+  std::size_t bytes = 0;
+  for (std::size_t index = 0; index < call.result_count(); ++index) {
+    bytes += block_bytes(collective_of(call), call.operand(index), call.result(index), size);
+  }
+  return bytes > kLargestCopiedBytes || size == 1 || choice.is_forced() ||
+         choice.link()->is_asynchronous();
+}
+
+// Only these make the host wait for the device.
+std::span<const std::int32_t> fetch_ranks(const Call& call, device::Visit& visit) {
+  if (call.operand_count() == call.result_count()) return {};
+  const Array& ranks = call.operands.back();
+  std::byte* copy = visit.pinned(ranks.bytes);
+  visit.device().to_host(copy, ranks.data, ranks.bytes);
+  visit.device().finish();
+  return integers({copy, ranks.bytes, ranks.dtype});
+}
+
+void run_on_link(const links::Passage& passage, const Call& call, const Payload& payload, int root,
+                 std::span<const std::int32_t> ranks) {
+  const Turn& turn = passage.turn;
+  const Collective collective = collective_of(call);
+  const Operator op = operator_of(call);
+  const Fold fold{op.reduction, op.mean ? turn.size() : 1};
+  const Ranks all{0, turn.size()};
+  const Ranks all_if_root = turn.rank() == root ? all : Ranks{};
+  constexpr bool kBlockPerTarget = true;
+  // clang-format off
+  switch (collective) {
+    case kAllreduce: return reduce(passage, payload, fold, all);
+    case kReduce: return reduce(passage, payload, fold, Ranks::only(root));
+    case kReduceScatter: return reduce_scatter(passage, payload, fold);
+    case kBcast: return bcast(passage, payload, root);
+    case kAllgather: return move_blocks(passage, payload, {all, all});
+    case kGather: return move_blocks(passage, payload, {Ranks::only(root), all_if_root});
+    case kScatter: return move_blocks(passage, payload, {all_if_root, Ranks::only(root), kBlockPerTarget});
+    case kAlltoall: return move_blocks(passage, payload, {all, all, kBlockPerTarget});
+    case kPermute: return pass_along(passage, payload, permute_partners(turn, ranks));
+    default: return pass_along(passage, payload, shift_partners(turn, ranks[0], collective == kShift));
+  }
+  // clang-format on
+}
+
+bool run_on_device(const Call& call, device::Visit& visit) {
+  // Before anything that depends on the call, so that a mistake is reported as it is on the host.
+  links::Choice* choice = links::Choice::of(call.communicator, call.caller, visit.device());
+  if (choice == nullptr || !has_device_form(call) || !is_worth_a_link(call, *choice)) return false;
+
+  const std::span<const std::int32_t> ranks = fetch_ranks(call, visit);
+  Turn turn(call.communicator, links::on_link(call.caller), ranks);
+  const int root = root_of(collective_of(call), turn, ranks);
+  const links::Passage passage(turn, visit.device(), *choice);
+  Leaves leaves(call.result_count());
+  take_leaves(call, turn, root, leaves, [&](const Array& output, bool stays_zero) {
+    if (stays_zero) device::zero(passage.device, output.data, output.bytes);
+  });
+  links::meet(turn);
+  run_on_link(passage, call, Payload(leaves.all()), root, ranks);
+  return true;
 }
 
 // Of the collectives, only allreduce has a non-blocking form.
@@ -93,7 +187,7 @@ void finish_collective(const Call& call) {
 
 const Handler<start_collective> kStart("jaxmpi_collective_start");
 const Handler<finish_collective> kWait("jaxmpi_collective_wait");
-const Handler<run_collective> kHandler("jaxmpi_collective");
+const Handler<run_collective> kHandler("jaxmpi_collective", run_on_device);
 
 }  // namespace
 }  // namespace jaxmpi::bindings

@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/collective_handler.h"
+#include "bindings/device_module.h"
 #include "bindings/fft_module.h"
 #include "bindings/handler.h"
 #include "bindings/layout_module.h"
@@ -74,10 +75,10 @@ void open_communicator(std::int64_t name, int rank, std::vector<int> node_of,
 }
 
 void define_functions(nb::module_& module) {
-  module.def("handlers", [] {
+  module.def("handlers", [](const std::string& platform) {
     std::map<std::string, nb::capsule> capsules;
-    for (const auto& [target, handler] : handlers()) {
-      capsules.emplace(target, nb::capsule(reinterpret_cast<void*>(handler)));
+    for (const auto& [name, target] : targets()) {
+      capsules.emplace(name, nb::capsule(reinterpret_cast<void*>(target.entries.at(platform))));
     }
     return capsules;
   });
@@ -106,6 +107,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   jaxmpi::bindings::define_names(module);
   jaxmpi::bindings::define_functions(module);
   jaxmpi::bindings::define_watch(module);
+  jaxmpi::bindings::define_devices(module);
   jaxmpi::bindings::define_layouts(module);
   jaxmpi::bindings::define_fft(module);
 }

@@ -47,8 +47,10 @@ class Relay final : public Packer {
   std::byte* copy_;
 };
 
-// Each of `target` and `source` is one rank or none.
-void pass_along(Turn& turn, const Payload& payload, Ranks target, Ranks source) {
+}  // namespace
+
+void pass_along(Turn& turn, const Payload& payload, Partners partners) {
+  const auto [target, source] = partners;
   if (Node node(turn); node.is_everyone()) {
     return node.move(payload,
                      {.targets = target, .sources = source, .zero_output = source.size() == 0});
@@ -61,8 +63,6 @@ void pass_along(Turn& turn, const Payload& payload, Ranks target, Ranks source) 
   exchange(turn, std::span(&send, target.size()), std::span(&receive, source.size()), relay);
   if (source.size() == 0) payload.zero(payload.whole());
 }
-
-}  // namespace
 
 void barrier(Turn& turn) {
   Node node(turn);
@@ -143,17 +143,17 @@ void scatter(Turn& turn, const Payload& payload, int root) {
                    mpi::library().iscatter, root);
 }
 
-void shift(Turn& turn, const Payload& payload, int offset, bool periodic) {
+Partners shift_partners(const Turn& turn, int offset, bool periodic) {
   const std::int64_t size = turn.size();
   const auto neighbour = [&](std::int64_t rank) {
     if (rank >= 0 && rank < size) return Ranks::only(static_cast<int>(rank));
     return periodic ? Ranks::only(static_cast<int>((rank % size + size) % size)) : Ranks{};
   };
   const std::int64_t rank = turn.rank();
-  pass_along(turn, payload, neighbour(rank + offset), neighbour(rank - offset));
+  return {neighbour(rank + offset), neighbour(rank - offset)};
 }
 
-void permute(Turn& turn, const Payload& payload, std::span<const std::int32_t> pairs) {
+Partners permute_partners(const Turn& turn, std::span<const std::int32_t> pairs) {
   std::vector<bool> seen(2 * static_cast<std::size_t>(turn.size()));
   std::array<Ranks, 2> partners;  // of this rank as a source, and as a destination
   for (std::size_t at = 0; at < pairs.size(); ++at) {
@@ -165,7 +165,7 @@ void permute(Turn& turn, const Payload& payload, std::span<const std::int32_t> p
     seen[2 * rank + side] = true;
     if (rank == turn.rank()) partners[side] = Ranks::only(pairs[at ^ 1U]);
   }
-  pass_along(turn, payload, partners[0], partners[1]);
+  return {partners[0], partners[1]};
 }
 
 }  // namespace jaxmpi

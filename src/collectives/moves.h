@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "collectives/node.h"
 #include "transport/payload.h"
 #include "transport/turn.h"
 
@@ -18,8 +19,17 @@ void alltoall(Turn& turn, const Payload& payload);
 void gather(Turn& turn, const Payload& payload, int root);
 void scatter(Turn& turn, const Payload& payload, int root);
 
-// A rank that nobody sends to gets zeros. `pairs` alternates sources and destinations.
-void shift(Turn& turn, const Payload& payload, int offset, bool periodic);
-void permute(Turn& turn, const Payload& payload, std::span<const std::int32_t> pairs);
+// Each is one rank or none.
+struct Partners {
+  Ranks target;
+  Ranks source;
+};
+
+Partners shift_partners(const Turn& turn, int offset, bool periodic);
+// `pairs` alternates sources and destinations.
+Partners permute_partners(const Turn& turn, std::span<const std::int32_t> pairs);
+
+// A rank that nobody sends to gets zeros.
+void pass_along(Turn& turn, const Payload& payload, Partners partners);
 
 }  // namespace jaxmpi

@@ -14,6 +14,10 @@
 
 namespace jaxmpi {
 
+namespace links {
+class DeviceBoxes;
+}
+
 // A row-major array of shape (batch, *block, components).
 struct Field {
   Dtype dtype;
@@ -42,6 +46,7 @@ class BoxExchange {
   void finish(Turn& turn, Ticket ticket, Sources sources, Targets targets) const;
 
  private:
+  friend class links::DeviceBoxes;
   class Copier;
   class Adder;
 

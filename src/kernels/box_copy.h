@@ -44,6 +44,12 @@ class BoxCopy {
     std::ptrdiff_t to_stride;
   };
 
+  // For a device, which runs the same loops. The slowest comes first, and each step is one run.
+  std::span<const Loop> loops() const { return loops_; }
+  std::size_t run_bytes() const { return run_; }
+  std::ptrdiff_t from_offset() const { return from_offset_; }
+  std::ptrdiff_t to_offset() const { return to_offset_; }
+
  private:
   using Kernel = void (*)(const std::byte* from, std::byte* to, Loop outer, Loop inner,
                           std::size_t run);

@@ -2,17 +2,19 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <type_traits>
 
 #include "base/error.h"
+#include "kernels/combine.h"
 #include "kernels/elements.h"
 
 namespace jaxmpi {
 namespace {
 
+using elements::combine;
 using elements::Complex;
 using elements::Plain;
+using elements::Wrapping;
 using Inputs = std::span<const std::byte* const>;
 
 template <class Element, Reduction kReduction>
@@ -26,39 +28,6 @@ constexpr typename Element::Value identity() {
     return Element::kHighest;
   } else {
     return Value{0};
-  }
-}
-
-// Commutative to the last bit, zeros and NaNs included, whichever order MPI applies it in.
-template <bool kMax, class Float>
-Float extreme(Float a, Float b) {
-  using Bits = std::conditional_t<sizeof(Float) == 4, std::uint32_t, std::uint64_t>;
-  const auto one = std::bit_cast<Bits>((kMax ? a > b : a < b) ? a : b);
-  const auto other = std::bit_cast<Bits>((kMax ? b > a : b < a) ? b : a);
-  return __builtin_isunordered(a, b) ? std::numeric_limits<Float>::quiet_NaN()
-                                     : std::bit_cast<Float>(kMax ? one & other : one | other);
-}
-
-template <Reduction kReduction, class Value>
-Value combine(Value a, Value b) {
-  if constexpr (kReduction == Reduction::kSum) {
-    return a + b;
-  } else if constexpr (kReduction == Reduction::kProd && std::is_integral_v<Value>) {
-    return 1U * a * b;  // two uint16 would multiply as int, and overflow
-  } else if constexpr (kReduction == Reduction::kProd) {
-    return a * b;
-  } else if constexpr (std::is_floating_point_v<Value>) {
-    return extreme<kReduction == Reduction::kMax>(a, b);
-  } else if constexpr (kReduction == Reduction::kMax) {
-    return a > b ? a : b;
-  } else if constexpr (kReduction == Reduction::kMin) {
-    return a < b ? a : b;
-  } else if constexpr (kReduction == Reduction::kAnd) {
-    return a & b;
-  } else if constexpr (kReduction == Reduction::kOr) {
-    return a | b;
-  } else {
-    return a ^ b;
   }
 }
 
@@ -123,16 +92,6 @@ ReduceKernel complex_kernel(Reduction reduction, InstructionSet set) {
   if (reduction != Reduction::kProd) return nullptr;
   return compiled_for<&reduce<elements::Whole<Complex<Part>>, Reduction::kProd>>(set);
 }
-
-// Signed integers wrap and combine bits exactly as unsigned ones do, and without undefined cases.
-template <class Element>
-struct Wrapping {
-  using Type = Element;
-};
-template <std::signed_integral T>
-struct Wrapping<Plain<T>> {
-  using Type = Plain<std::make_unsigned_t<T>>;
-};
 
 template <class Element>
 ReduceKernel real_kernel(Reduction reduction, InstructionSet set) {

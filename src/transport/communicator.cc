@@ -81,6 +81,9 @@ void Communicator::close(bool at_exit) {
   }
   unusable_because_ = "the communicator has been freed";
   mailbox_->close();
+  // At exit JAX may have shut its devices down already, and the driver frees everything anyway.
+  if (at_exit) new std::shared_ptr(device_choice_);
+  device_choice_.reset();
   if (is_watched()) {
     at_exit ? Watch::get()->remove_at_exit(group_) : Watch::get()->remove(group_);
   }

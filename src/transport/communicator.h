@@ -22,6 +22,9 @@
 namespace jaxmpi {
 
 class Mailbox;
+namespace links {
+class Choice;
+}
 
 struct CommunicatorParts {
   int rank = 0;
@@ -71,6 +74,8 @@ class Communicator {
   Mailbox& mailbox() { return *mailbox_; }
   Buffer& staging(std::size_t index) { return staging_[index]; }
   Buffer& row_order() { return row_order_; }
+  std::shared_ptr<links::Choice>& device_choice() { return device_choice_; }
+  bool is_usable() const { return unusable_because_ == nullptr; }
 
   // Lets MPI move other traffic on, such as mpi4py's non-blocking messages.
   void make_progress() const;
@@ -101,6 +106,7 @@ class Communicator {
   std::unique_ptr<Mailbox> mailbox_;
   std::array<Buffer, 2> staging_;
   Buffer row_order_;  // for `route`, which would otherwise fault its pages in on every call
+  std::shared_ptr<links::Choice> device_choice_;
 
   std::atomic<bool> in_use_ = false;
   std::atomic<const char*> unusable_because_ = nullptr;

@@ -38,7 +38,7 @@ Turn::Turn(Communicator& communicator, const Caller& caller, Kind kind,
 }
 
 Turn::~Turn() {
-  account_->book(first_tick_, ticks(), waiting_ticks_);
+  if (is_counted_) account_->book(first_tick_, ticks(), waiting_ticks_);
   communicator_.release();
 }
 

@@ -35,6 +35,8 @@ class Turn {
   int size() const { return communicator_.size(); }
   bool node_local() const { return node_local_; }
   void use_mpi_only() { node_local_ = false; }
+  // For set-up that goes before a call, under that call's name.
+  void leave_out_of_stats() { is_counted_ = false; }
   std::uint64_t label() const { return label_; }
   // This call's place in the journal, or 0 if it is not collective.
   std::uint64_t number() const {
@@ -144,6 +146,7 @@ class Turn {
   Kind kind_;
   bool node_local_;
   bool arrays_are_lent_ = false;
+  bool is_counted_ = true;
   std::array<bool, 2> is_prepared_{};  // as the communicator's predictors
   std::uint64_t spins_;
   std::uint64_t signature_ = 0;

@@ -8,6 +8,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxmpi import _cray
+
 
 class LauncherError(Exception):
     """The job cannot be started; the message says what to do."""
@@ -68,6 +70,7 @@ def loaded_library() -> Library:
     import mpi4py
 
     mpi4py.rc.initialize = False
+    _cray.load_transport()  # the doctor goes on to start MPI
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:

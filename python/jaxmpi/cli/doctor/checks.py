@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmpi import __version__, _core, _node
+from jaxmpi import __version__, _core, _jax, _node, _platforms
 from jaxmpi import _api as jm
 from jaxmpi._fft_plan import find_mkl
 from jaxmpi._mpi import MPI
@@ -18,6 +18,13 @@ from jaxmpi.cli.doctor.findings import ByRank, Fact, Finding, Problem
 from jaxmpi.cli.values import format_size
 
 _comm = jm.world.mpi
+_DEVICE_PATHS = {
+    "nccl": "NCCL, in the order of the stream",
+    "ipc": "from device to device through CUDA IPC",
+    "mpi": "GPU-aware MPI",
+    "host": "pipelined through pinned host memory",
+    "whole": "whole arrays are copied to the host and back",
+}
 
 
 def _software() -> Iterator[Finding]:
@@ -80,6 +87,20 @@ def _devices() -> Iterator[Finding]:
     devices = jax.local_devices()
     yield Fact("devices", f"{len(devices)} x {devices[0].device_kind}")
     yield Fact("path of cpu", "direct, since its arrays lie in host memory")
+    yield from _accelerator(_jax.platform_of(devices[0]))
+
+
+def _accelerator(name: str) -> Iterator[Finding]:
+    if name != "cpu" and (reason := _platforms.why_callbacks(name)):
+        yield Fact(f"path of {name}", f"host callbacks, since {reason}")
+        return
+    jm.allreduce(jnp.zeros(1)).block_until_ready()  # the ranks choose during their first call
+    if chosen := _core.device_path_of(jm.world.name):
+        path, objections = chosen
+        yield Fact("device path", f"{path}: {_DEVICE_PATHS[path]}")
+        yield from (Fact(f"not {other}", objection) for other, objection in objections)
+    elif name != "cpu":
+        yield Fact("device path", f"whole: {_DEVICE_PATHS['whole']}")
 
 
 def _fft() -> Iterator[Finding]:
