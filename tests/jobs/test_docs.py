@@ -1,0 +1,38 @@
+"""A page's `python` blocks, in order, are a program for two ranks. `py` marks a fragment."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from launching import launch
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page: page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+PROGRAMS = {
+    page.name: "\n".join(blocks)
+    for page, text in sorted(PAGES.items())
+    if (blocks := re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("page", PROGRAMS)
+def test_the_code_runs(page, tmp_path):
+    (tmp_path / "page.py").write_text(PROGRAMS[page])
+    job = launch(2, "page.py", cwd=tmp_path)
+    assert job.returncode == 0, job.stderr
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for link in re.findall(r"\]\((?!https?:)([^)#\s]+)", text):
+            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+
+
+def test_the_reference_has_every_name_and_option(tmp_path):
+    (tmp_path / "names.py").write_text("import jaxmpi as jm; print(*jm.__all__, jm.options())")
+    printed = launch(1, tmp_path / "names.py").stdout
+    names = re.findall(r"(\w+)=", printed) + printed.partition("options(")[0].split()
+    assert {"allreduce", "node_local"} <= set(names)
+    reference = PAGES[ROOT / "docs/reference.md"]
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", reference)] == []
