@@ -98,6 +98,16 @@ def sizes_of_a_shift_differ():
     jm.shift(jnp.ones(300_000 if R else 5)).block_until_ready()  # one
 
 
+@mistake(r"iallreduce sum float32\[5\] @one; rank \d: iallreduce sum float32\[9000\]")
+def sizes_of_an_iallreduce_differ():
+    jm.iallreduce(jnp.ones(9000 if R else 5)).wait().block_until_ready()  # one
+
+
+@mistake(r"wait\(\) was never called on the request of irecv .*@one")
+def request_that_nobody_awaits():
+    jm.irecv(1.0)  # one
+
+
 @mistake(r"route float32\[rows,2\] @one; rank \d: route float32\[rows,900\]")
 def widths_of_rows_differ():
     jm.route(jnp.ones((9, 900 if R else 2)), [0] * 9, capacity=99)[1].block_until_ready()  # one

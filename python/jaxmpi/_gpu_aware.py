@@ -9,6 +9,7 @@ from jaxmpi._mpi import MPI, library_name
 
 _MPICH_GPU_TYPES = {"cuda": 0, "sycl": 1}  # MPIX_GPU_SUPPORT_CUDA and MPIX_GPU_SUPPORT_ZE
 _GTL_NAMES = {"cuda": "libmpi_gtl_cuda", "sycl": "libmpi_gtl_ze"}
+_OPEN_MPI_SWITCH = "OMPI_MCA_opal_cuda_support"
 
 
 def _function(name: str) -> Any:
@@ -37,7 +38,7 @@ def objection(runtime: str) -> str:
     elif runtime == "cuda" and (query := _function("MPIX_Query_cuda_support")):
         aware.value = query()
         # Before version 5 that says how it was built, and conda's build has the support off.
-        switched_on = os.environ.get("OMPI_MCA_opal_cuda_support", "").lower() in ("1", "true")
+        switched_on = os.environ.get(_OPEN_MPI_SWITCH, "").lower() in ("1", "true")
         if aware and MPI.get_vendor() < ("Open MPI", (5,)) and not switched_on:
-            return "this Open MPI cannot say if it is GPU-aware; set OMPI_MCA_opal_cuda_support=1"
+            return f"this Open MPI cannot say if it is GPU-aware; set {_OPEN_MPI_SWITCH}=1"
     return "" if aware else f"{library_name()} is not GPU-aware"

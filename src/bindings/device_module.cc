@@ -34,7 +34,7 @@ void run_on_host(const std::string& target, const std::vector<std::int64_t>& num
   const ffi::Error error =
       guarded(numbers, what, [&](Communicator& communicator, const Caller& caller, auto words) {
         targets().at(target).run(
-            {communicator, caller, words, arrays_of(operands), arrays_of(results), true});
+            {communicator, caller, words, arrays_of(operands), arrays_of(results)});
       });
   if (error.failure()) fail(error.message());
 }

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/handler.h"
+#include "transport/mailbox.h"
 #include "transport/turn.h"
 #include "watch/interrupts.h"
 #include "watch/watch.h"
@@ -25,7 +26,9 @@ const Handler<mark_place> kHandler("jaxmpi_place");
 // Enters a call that mpi4py makes in the journal, so that it is checked like any other.
 std::uint64_t begin_collective(std::int64_t name, std::uint64_t signature, std::int64_t place,
                                const std::string& what) {
-  const LongWait wait = Turn(find_communicator(name), {signature, place, 0, what}).new_wait();
+  Turn turn(find_communicator(name), {signature, place, 0, what});
+  turn.communicator().mailbox().requests().launch_all(turn);
+  const LongWait wait = turn.new_wait();
   return Watch::get() == nullptr ? 0 : Watch::get()->begin_wait(wait, Clock::now());
 }
 

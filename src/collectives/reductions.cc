@@ -72,13 +72,20 @@ void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
 Ticket start_allreduce(Turn& turn, const Payload& payload, const Operator& op) {
   return turn.communicator().mailbox().requests().start(turn, [&](Request& request) {
     std::byte* kept = request.allocate(bytes_in_reduction(payload));
+    std::vector<std::pair<std::byte*, Typed>> pieces;
     reduce_in_pieces(turn, payload, {kOneBlock, kNoBlock}, 1, [&](const Leaf& piece) {
       std::copy_n(piece.input, piece.bytes, kept);
-      const auto [count, type, mpi_op] = Typed(piece, op);
-      mpi::library().iallreduce(mpi::library().in_place(), kept, count, type, mpi_op,
-                                turn.communicator().everyone(), request.collectives.new_request());
+      pieces.emplace_back(kept, Typed(piece, op));
       kept += round_up(piece.bytes, kWidestElement);
     });
+    request.handshake = turn.begin_handshake();
+    request.launch = [pieces = std::move(pieces),
+                      everyone = turn.communicator().everyone()](Request& started) {
+      for (const auto& [data, typed] : pieces) {
+        mpi::library().iallreduce(mpi::library().in_place(), data, typed.count, typed.type,
+                                  typed.op, everyone, started.collectives.new_request());
+      }
+    };
   });
 }
 

@@ -90,7 +90,9 @@ template <class Part>
 ReduceKernel complex_kernel(Reduction reduction, InstructionSet set) {
   if (reduction == Reduction::kSum) return compiled_for<&sum_complex<Part>>(set);
   if (reduction != Reduction::kProd) return nullptr;
-  return compiled_for<&reduce<elements::Whole<Complex<Part>>, Reduction::kProd>>(set);
+  // Where it can, GCC fuses a complex product's steps, whatever it is told. Ranks must round alike.
+  return compiled_for<&reduce<elements::Whole<Complex<Part>>, Reduction::kProd>>(
+      InstructionSet::kPortable);
 }
 
 template <class Element>

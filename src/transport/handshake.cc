@@ -1,30 +1,29 @@
 #include "transport/handshake.h"
 
-#include "transport/turn.h"
+#include "transport/communicator.h"
 
 namespace jaxmpi {
 
-void shake_hands(Turn& turn, bool among_leaders) {
-  const Communicator& communicator = turn.communicator();
-  const Topology& topology = communicator.topology();
-  const mpi::Handle handle = among_leaders ? communicator.leaders() : communicator.everyone();
-  const int size = among_leaders ? topology.node_count() : turn.size();
-  const int self = among_leaders ? topology.node() : turn.rank();
+// After each round, a rank has heard from twice as many.
+bool Handshake::advance() {
+  const Topology& topology = communicator_.topology();
+  const mpi::Handle handle = among_leaders_ ? communicator_.leaders() : communicator_.everyone();
+  const int size = among_leaders_ ? topology.node_count() : topology.size();
+  const int self = among_leaders_ ? topology.node() : topology.rank();
   const mpi::Library& mpi = mpi::library();
-  const std::uint64_t ours = turn.label();
-  // After each round, a rank has heard from twice as many.
-  for (int distance = 1; distance < size; distance *= 2) {
-    const int source = (self - distance + size) % size;
-    std::uint64_t theirs = 0;
-    mpi::Request send;
-    mpi::Request receive;
-    mpi.irecv(&theirs, sizeof theirs, mpi.byte(), source, Communicator::kHandshakeTag, handle,
-              receive.start());
-    mpi.isend(&ours, sizeof ours, mpi.byte(), (self + distance) % size, Communicator::kHandshakeTag,
-              handle, send.start());
-    turn.wait([&] { return receive.done() && send.done(); });
-    turn.expect_label(among_leaders ? topology.members(source)[0] : source, theirs);
+  for (; distance_ < size && !dissenter_; distance_ *= 2) {
+    const int source = (self - distance_ + size) % size;
+    if (!std::exchange(is_in_round_, true)) {
+      mpi.irecv(&theirs_, sizeof theirs_, mpi.byte(), source, Communicator::kHandshakeTag, handle,
+                receive_.start());
+      mpi.isend(&ours_, sizeof ours_, mpi.byte(), (self + distance_) % size,
+                Communicator::kHandshakeTag, handle, send_.start());
+    }
+    if (!receive_.done() || !send_.done()) return false;
+    is_in_round_ = false;
+    if (theirs_ != ours_) dissenter_ = among_leaders_ ? topology.members(source)[0] : source;
   }
+  return true;
 }
 
 }  // namespace jaxmpi

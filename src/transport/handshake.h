@@ -8,14 +8,16 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
 #include "base/hash.h"
+#include "mpi/library.h"
 
 namespace jaxmpi {
 
-class Turn;
+class Communicator;
 
 // Expects what came next when the latest calls were last the same, or else a repeat.
 class Predictor {
@@ -44,7 +46,28 @@ class Predictor {
   std::unordered_map<std::uint64_t, std::uint64_t> next_;
 };
 
-// Returns once all the communicator's ranks, or all its leaders, are in this same call.
-void shake_hands(Turn& turn, bool among_leaders);
+// Finds out whether all the communicator's ranks, or all its leaders, are in the same call.
+class Handshake {
+ public:
+  Handshake(const Communicator& communicator, bool among_leaders, std::uint64_t label)
+      : communicator_(communicator), among_leaders_(among_leaders), ours_(label) {}
+  Handshake(const Handshake&) = delete;
+  Handshake& operator=(const Handshake&) = delete;
+
+  // Says whether the answer is known. It waits for nobody.
+  bool advance();
+  std::optional<int> dissenter() const { return dissenter_; }
+
+ private:
+  const Communicator& communicator_;
+  bool among_leaders_;
+  std::uint64_t ours_;
+  std::uint64_t theirs_ = 0;
+  int distance_ = 1;
+  bool is_in_round_ = false;
+  mpi::Request send_;
+  mpi::Request receive_;
+  std::optional<int> dissenter_;
+};
 
 }  // namespace jaxmpi

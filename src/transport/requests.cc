@@ -36,7 +36,7 @@ bool Request::advance() {
 }
 
 bool Request::done() const {
-  return collectives.done() && std::ranges::all_of(claims, &Claim::is_complete) &&
+  return !launch && collectives.done() && std::ranges::all_of(claims, &Claim::is_complete) &&
          std::ranges::all_of(shipments, &Parcel::done, &Shipment::parcel);
 }
 
@@ -63,6 +63,8 @@ Ticket Requests::start(Turn& turn, const std::function<void(Request&)>& begin) {
   Request& request =
       open_.emplace(last_ticket_, Request{inbox_, turn.site(), turn.number()}).first->second;
   begin(request);
+  if (request.launch) unlaunched_.push_back(&request);
+  launch_next();
   if (request.done()) return last_ticket_;
 
   moving_.push_back(&request);
@@ -100,9 +102,10 @@ Request Requests::finish(Turn& turn, Ticket ticket, Address from) {
   }
   for (Turn::Wait waiting(turn); !request.done();) {
     if (failure_) std::rethrow_exception(failure_);
-    if (request.advance() || (moving_.size() > 1 && advance())) {
+    if (launch_next() || request.advance() || (moving_.size() > 1 && advance())) {
       waiting.restart();
     } else {
+      expect_agreement(turn);
       waiting.pause([&](LongWait& wait) { request.describe(wait); });
     }
   }
@@ -110,9 +113,33 @@ Request Requests::finish(Turn& turn, Ticket ticket, Address from) {
   return std::move(open_.extract(ticket).mapped());
 }
 
+bool Requests::launch_next() {
+  if (unlaunched_.empty()) return false;
+  Request& request = *unlaunched_.front();
+  if (request.handshake && (!request.handshake->advance() || request.handshake->dissenter())) {
+    return false;
+  }
+  unlaunched_.pop_front();
+  std::exchange(request.launch, nullptr)(request);
+  return true;
+}
+
+void Requests::expect_agreement(Turn& turn) const {
+  if (unlaunched_.empty() || !unlaunched_.front()->handshake) return;
+  if (const auto peer = unlaunched_.front()->handshake->dissenter()) turn.disagree(*peer);
+}
+
+void Requests::launch_all(Turn& turn) {
+  const Lock lock = lock_if_any();
+  turn.wait([&] {
+    if (!unlaunched_.empty() && !advance()) expect_agreement(turn);
+    return unlaunched_.empty();
+  });
+}
+
 bool Requests::advance() {
   if (failure_) std::rethrow_exception(failure_);
-  bool moved = false;
+  bool moved = launch_next();
   for (Request* request : moving_) moved |= request->advance();
   std::erase_if(moving_, std::mem_fn(&Request::done));
   return moved;

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <deque>
 #include <exception>
 #include <functional>
 #include <list>
@@ -31,6 +32,9 @@ struct Request {
   std::list<Claim> claims{};
   Parcel collectives{};
   std::vector<Buffer> memory{};
+  // Hands `collectives` to MPI. That waits for the handshake, if any, and for earlier requests.
+  std::function<void(Request&)> launch{};
+  std::unique_ptr<Handshake> handshake{};
 
   void send(Turn& turn, Channel channel, const Payload& payload, Address to, bool lent);
   void receive(Channel channel, Address from) {
@@ -60,6 +64,9 @@ class Requests {
   // The turn in which to finish a collective request. It has the ranks agree on which that is.
   Turn turn_to_finish(const Caller& caller, Ticket ticket);
 
+  // MPI must be given collectives in the same order on all ranks, so call this before another.
+  void launch_all(Turn& turn);
+
   // While there are requests, the inbox and `advance` belong to whoever holds this lock.
   Lock lock_if_any() { return open_.empty() ? Lock() : Lock(mutex_); }
   bool advance();
@@ -69,11 +76,14 @@ class Requests {
 
  private:
   Request& find(Ticket ticket);
+  bool launch_next();
+  void expect_agreement(Turn& turn) const;
   void keep_moving();
 
   Inbox& inbox_;
   std::map<Ticket, Request> open_;  // only the thread that holds the communicator adds and removes
   std::vector<Request*> moving_;    // those that may not be done
+  std::deque<Request*> unlaunched_;
   Ticket last_ticket_ = 0;
 
   std::mutex mutex_;

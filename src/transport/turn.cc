@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "transport/mailbox.h"
 #include "watch/interrupts.h"
 #include "watch/watch.h"
 
@@ -51,11 +52,18 @@ LongWait Turn::new_wait() const {
 }
 
 void Turn::prepare_for_collective(mpi::Handle communicator) {
-  const std::size_t among_leaders = communicator.value == communicator_.everyone().value ? 0 : 1;
-  if (!std::exchange(is_prepared_[among_leaders], true) &&
-      !communicator_.predictors_[among_leaders].expected(signature_)) {
-    shake_hands(*this, among_leaders != 0);
+  const bool among_leaders = communicator.value != communicator_.everyone().value;
+  if (std::exchange(is_prepared_[among_leaders ? 1 : 0], true)) return;
+  if (!among_leaders) communicator_.mailbox().requests().launch_all(*this);
+  if (const std::unique_ptr<Handshake> handshake = begin_handshake(among_leaders)) {
+    wait([&] { return handshake->advance(); });
+    if (const std::optional<int> peer = handshake->dissenter()) disagree(*peer);
   }
+}
+
+std::unique_ptr<Handshake> Turn::begin_handshake(bool among_leaders) {
+  if (communicator_.predictors_[among_leaders ? 1 : 0].expected(signature_)) return nullptr;
+  return std::make_unique<Handshake>(communicator_, among_leaders, label_);
 }
 
 void Turn::disagree(int peer) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <tuple>
 
@@ -56,6 +57,8 @@ class Turn {
     if (label != label_) disagree(peer);
   }
 
+  [[noreturn]] void disagree(int peer);
+
   // Polls until `ready` gives something true, and returns that.
   template <class Ready>
   auto wait(Ready ready) {
@@ -71,6 +74,9 @@ class Turn {
 
   // Every member calls this before an MPI collective, as `call_mpi` does.
   void prepare_for_collective(mpi::Handle communicator);
+
+  // The same for one that nobody waits for yet. Null if the call needs no handshake.
+  std::unique_ptr<Handshake> begin_handshake(bool among_leaders = false);
 
   // Runs a non-blocking MPI collective, whose last argument is the communicator, to its end.
   template <class Function, class... Arguments>
@@ -139,7 +145,6 @@ class Turn {
   };
 
  private:
-  [[noreturn]] void disagree(int peer);
   [[noreturn]] void abandon();
 
   Communicator& communicator_;

@@ -163,9 +163,9 @@ void check_random_call(Communicator& communicator, std::uint64_t seed) {
       expected.insert(expected.end(), words.begin(), words.end());
     }
   } else if (kind == 5) {
-    shift(turn, payload, 1, /*periodic=*/true);
+    pass_along(turn, payload, shift_partners(turn, 1, /*periodic=*/true));
   } else {
-    communicator.mailbox().send_and_receive(turn, false, payload, {(rank + 1) % size, 0}, payload,
+    communicator.mailbox().send_and_receive(turn, Channel::kUser, payload, {(rank + 1) % size, 0}, payload,
                                             {before, 0});
   }
   EXPECT_EQ(output, expected) << "seed " << seed << ", rank " << rank << " of " << size;

@@ -12,7 +12,9 @@ _SEARCH_PATH = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPA
 
 def job_on(ranks, *program, gpus=1, hosts=None, **variables):
     env = {"PYTHONPATH": _SEARCH_PATH, "DOUBLES_GPUS": gpus, **variables}
-    return pytest.mark.job(ranks, *program, env=env, timeout=400, **({"hosts": hosts} if hosts else {}))
+    return pytest.mark.job(
+        ranks, *program, env=env, timeout=400, **({"hosts": hosts} if hosts else {})
+    )
 
 
 def code_on(ranks, code, **machine):

@@ -8,7 +8,9 @@ import mistakes
 from devices.machines import code_on, doctor_on, facts_of, output_of, rank_tests_on
 
 
-@rank_tests_on(3, "device_paths", gpus=3, DOUBLES_AWARE=1, UNUSABLE_PATHS="", JAXMPI_RANKS_PER_NODE=2)
+@rank_tests_on(
+    3, "device_paths", gpus=3, DOUBLES_AWARE=1, UNUSABLE_PATHS="", JAXMPI_RANKS_PER_NODE=2
+)
 def test_every_path_with_a_gpu_each(job):
     assert "cannot be used" not in output_of(job)
 

@@ -11,7 +11,11 @@ import pytest
 from devices.machines import code_on, output_of
 
 DOUBLES = os.environ["DOUBLES"]
-_IMPORTS = {"pretend": "import pretend", "mpi4py": "from mpi4py import MPI", "jaxmpi": "import jaxmpi"}
+_IMPORTS = {
+    "pretend": "import pretend",
+    "mpi4py": "from mpi4py import MPI",
+    "jaxmpi": "import jaxmpi",
+}
 
 
 def _order(names):
@@ -93,7 +97,9 @@ if chosen:
 @pytest.mark.parametrize(
     "expected",
     [
-        pytest.param([[[0], False], [[1], None], [[0], False]], marks=_choice(3, gpus=2), id="share"),
+        pytest.param(
+            [[[0], False], [[1], None], [[0], False]], marks=_choice(3, gpus=2), id="share"
+        ),
         pytest.param(
             [[[0], None], [[0], None]],
             marks=_choice(2, XLA_CLIENT_MEM_FRACTION=0.4, JAXMPI_COUPLED=1),
@@ -106,7 +112,9 @@ if chosen:
         ),
         pytest.param(
             [[[1], None], [[0], None]],
-            marks=_choice(2, "jax.config.update('jax_cuda_visible_devices', str(1 - rank))", gpus=2),
+            marks=_choice(
+                2, "jax.config.update('jax_cuda_visible_devices', str(1 - rank))", gpus=2
+            ),
             id="the user's choice",
         ),
     ],

@@ -3,7 +3,9 @@
 from devices.machines import doctor_on, facts_of, output_of, rank_tests_on
 
 
-@rank_tests_on(2, "device_paths", "messages", DOUBLES_PLUGIN="oneapi", UNUSABLE_PATHS="nccl ipc mpi")
+@rank_tests_on(
+    2, "device_paths", "messages", DOUBLES_PLUGIN="oneapi", UNUSABLE_PATHS="nccl ipc mpi"
+)
 def test_every_path(job):
     assert "cannot be used: the device is not NVIDIA's" in output_of(job)
 

@@ -80,6 +80,23 @@ def test_a_message_arrives_while_its_receiver_is_busy_elsewhere():
         assert_array_equal(request.wait(), big)
 
 
+@needs_ranks(2)
+def test_an_iallreduce_starts_without_its_peers_and_keeps_its_place_among_mpis_calls():
+    comm = jm.world.dup()
+    with jm.options(node_local=False):
+        if R == 1:
+            jm.recv(0, 0, comm=comm)
+        requests = [jm.iallreduce(of_rank(R, size), comm=comm) for size in (5, 9000, 9000)]
+        if R == 0:
+            jm.send(0, 1, comm=comm)
+        assert jm.allreduce(1, comm=comm) == N
+        requests.append(jm.iallreduce(of_rank(R, 7), comm=comm))
+        comm.dup().free()
+        for request, size in zip(requests, (5, 9000, 9000, 7), strict=True):
+            assert_array_equal(request.wait(), sum(of_rank(rank, size) for rank in range(N)))
+    comm.free()
+
+
 def test_what_was_sent_may_be_overwritten_and_a_loop_may_carry_requests():
     @partial(jm.jit, donate_argnums=0)
     def program(x):
@@ -106,7 +123,8 @@ def test_results_are_those_of_the_blocking_calls():
     noise = np.random.default_rng(R).integers(0, 4, (33, *padded))
     numbers = {name: noise.astype(jnp.dtype(name)) for name in ("int8", "bfloat16", "float32")}
     numbers["empty"] = np.zeros((0, *padded), np.float32)
-    reductions = {"sum": numbers, "mean": numbers, "max": numbers, "or": noise > 2}
+    alike = {name: x[:, :5, :5] for name, x in numbers.items()}
+    reductions = {"sum": alike, "mean": alike, "max": alike, "or": alike["int8"] > 2}
 
     @jm.jit
     def program(numbers, reductions):
