@@ -48,8 +48,11 @@ Array array_of(const ffi::AnyBuffer& buffer) {
 }  // namespace
 
 Arrays::Arrays(const ffi::RemainingArgs& operands, const ffi::RemainingRets& results)
-    : operand_count_(operands.size() - 1) {
-  const std::size_t count = operand_count_ + results.size() - 1;
+    : operand_count_(operands.size()) {
+  const auto last = operands.get<ffi::AnyBuffer>(operands.size() - 1);
+  const std::size_t tokens = last && last->element_type() == ffi::DataType::TOKEN ? 1 : 0;
+  operand_count_ -= tokens;
+  const std::size_t count = operand_count_ + results.size() - tokens;
   if (count > few_.size()) many_.resize(count);
   all_ = {many_.empty() ? few_.data() : many_.data(), count};
   for (std::size_t index = 0; index < operand_count_; ++index) {

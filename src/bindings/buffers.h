@@ -19,7 +19,7 @@ struct Array {
   Dtype dtype;
 };
 
-// Those of one custom call, whose last operand and last result are tokens.
+// Those of one custom call, without the token that may be its last operand and last result.
 class Arrays {
  public:
   Arrays(const ffi::RemainingArgs& operands, const ffi::RemainingRets& results);

@@ -19,8 +19,10 @@ Channel channel_of(const Call& call) {
   return call.attributes[0] != 0 ? Channel::kDerivative : Channel::kUser;
 }
 
-Addresses addresses_of(const Call& call, const Turn& turn) {
-  const auto [to, from] = read_as<Addresses>(call.operand(call.operand_count() - 1).data);
+Addresses addresses_of(const Call& call) { return read_as<Addresses>(call.operands.back().data); }
+
+Addresses checked_addresses(const Call& call, const Turn& turn) {
+  const auto [to, from] = addresses_of(call);
   if (to.peer != kNobody) turn.checked_rank("dest", to.peer);
   if (from.peer != kNobody && from.peer != kAnySource) turn.checked_rank("source", from.peer);
   for (const int tag : {to.tag, from.tag}) {
@@ -33,7 +35,7 @@ Addresses addresses_of(const Call& call, const Turn& turn) {
 
 void run_message(const Call& call) {
   Turn turn(call.communicator, call.caller, Turn::Kind::kPointToPoint);
-  const auto [to, from] = addresses_of(call, turn);
+  const auto [to, from] = checked_addresses(call, turn);
   const std::size_t send_count = call.operand_count() - 1;
   const std::size_t receive_count = call.result_count() - 1;
   Leaves outgoing = leaves_to_read(call, send_count);
@@ -49,7 +51,7 @@ void run_message(const Call& call) {
 void start_message(const Call& call) {
   start_request(call, [&] {
     Turn turn(call.communicator, call.caller, Turn::Kind::kPointToPoint);
-    const auto [to, from] = addresses_of(call, turn);
+    const auto [to, from] = checked_addresses(call, turn);
     Leaves outgoing = leaves_to_read(call, call.operand_count() - 1);
     Receipt receipt;
     const Ticket ticket = call.communicator.mailbox().start(
@@ -64,7 +66,7 @@ void finish_message(const Call& call) {
     Turn turn(call.communicator, call.caller, Turn::Kind::kPointToPoint);
     Leaves incoming = leaves_to_write(call, call.result_count() - 1);
     write_receipt(call, call.communicator.mailbox().finish(turn, ticket, Payload(incoming.all()),
-                                                           addresses_of(call, turn).from));
+                                                           addresses_of(call).from));
   });
 }
 

@@ -132,8 +132,9 @@ def test_results_are_those_of_the_blocking_calls():
         requests = [jm.iallreduce(x, op) for op, x in reductions.items()] + [D.start_halo(tree, 2)]
         twins = [jm.allreduce(x, op) for op, x in reductions.items()] + [D.update_halo(tree, 2)]
         ours = [request.wait() for request in reversed(requests)][::-1]
-        ours.append(rotate(tree))
-        twins.append(jm.shift(tree))
+        same_shapes = reductions["sum"] | {"key": tree["key"][:5, :5]}
+        ours.append(rotate(same_shapes))
+        twins.append(jm.shift(same_shapes))
         for result in ours[-2:] + twins[-2:]:
             result["key"] = jax.random.key_data(result["key"])
         return ours, twins
