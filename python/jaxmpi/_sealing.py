@@ -71,12 +71,13 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
         return functools.partial(jit, **options)
     nested = jax.jit(function, **options)
     outermost = jax.jit(sealed(function), **options)
-    is_outermost = core.trace_state_clean
+    # What `trace_state_clean` asks, in a quarter of its time.
+    trace, outside = core.trace_state_strong_ref, (core.eval_trace, None)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            return (outermost if is_outermost() else nested)(*args, **kwargs)
+            return (outermost if trace.value in outside else nested)(*args, **kwargs)
         except Exception as error:
             mark_as_seen(error)
             raise

@@ -24,6 +24,8 @@ def mark_as_seen(raised: Exception) -> None:
     """An error that reaches the caller need not wait for `flush`."""
     if (error := _core.peek_error()) and error in str(raised):
         _core.take_error()
+        if isinstance(raised, ValueError):  # as JAX's fast path has it
+            raise jax.errors.JaxRuntimeError(str(raised)) from None
 
 
 def flush() -> None:

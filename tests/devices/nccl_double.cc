@@ -1,4 +1,4 @@
-// Stands in for libnccl.so.2. Messages are files in a folder of the test's, DOUBLES_FOLDER. A group
+// Stands in for libnccl.so.2. Messages are files in a folder of the test's, DOUBLES. A group
 // runs in its stream's order, and ends only when its peers have taken part.
 #include <unistd.h>
 
@@ -136,7 +136,7 @@ int ncclGetUniqueId(UniqueId* id) {
 }
 
 int ncclCommInitRank(Comm* comm, int size, UniqueId id, int rank) {
-  const std::string prefix = std::getenv("DOUBLES_FOLDER") + ("/" + std::string(id.data()));
+  const std::string prefix = std::getenv("DOUBLES") + ("/" + std::string(id.data()));
   *comm = new OpaqueComm{prefix, size, rank, current_gpu()};
   const auto gpus = from_all(*comm, &(*comm)->gpu, 1);
   if (std::ssize(std::set(gpus.begin(), gpus.end())) != size) return kInvalidUsage;

@@ -3,7 +3,7 @@
 It plays JAX's plugin: it is loaded and started as one, takes jaxmpi's handlers for its platform,
 and has the CPU backend call those in place of the CPU's. The environment describes the machine:
 
-DOUBLES          the folder with the libraries that the Makefile builds
+DOUBLES          the folder with the libraries that conftest.py builds
 DOUBLES_PLUGIN   cuda (the default), oneapi or sycl
 DOUBLES_GPUS     how many GPUs the node has
 DOUBLES_FAILING  the functions of the doubles that fail, or "kernels" for kernels that do nothing

@@ -84,7 +84,7 @@ def _mistake(name):
     return pytest.param(name, marks=code_on(2, f"import pretend, runpy, sys; {run}", gpus=2))
 
 
-@pytest.mark.parametrize("name", map(_mistake, ["reductions_differ", "each_is_the_root"]))
+@pytest.mark.parametrize("name", [_mistake("reductions_differ"), _mistake("each_is_the_root")])
 def test_mistakes_read_as_on_the_cpu(name, job):
     assert job.returncode != 0
     assert re.search(mistakes.PATTERNS[name], job.stderr), job.stderr

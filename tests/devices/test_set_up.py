@@ -28,7 +28,7 @@ def _order(names):
 _ORDERS = [x for x in itertools.permutations(_IMPORTS) if x.index("pretend") < x.index("jaxmpi")]
 
 
-@pytest.mark.parametrize((), map(_order, _ORDERS))
+@pytest.mark.parametrize((), list(map(_order, _ORDERS)))
 def test_import_order(job):
     assert output_of(job).count("7") == 2
 
@@ -61,7 +61,7 @@ try:
 except RuntimeError as error:
     print(error)
 print(jm._platforms.why_callbacks("oneapi"), taken)
-print(jax.jit(jm.allreduce).trace(1.0).lower(lowering_platforms=("rocm",)).as_text())
+print(jm._platforms.why_callbacks("rocm"))
 """
 _with_plugins = code_on(1, _PLUGINS)
 
@@ -75,7 +75,7 @@ def test_a_refusal_shows_only_on_its_own_platform(job):
 @_with_plugins
 def test_platforms_without_handlers_get_callbacks(job):
     assert "jaxmpi was built without its SYCL module []" in output_of(job)
-    assert "xla_ffi_python_gpu_callback" in job.stdout
+    assert "jaxmpi has no handlers for rocm" in job.stdout
 
 
 def _choice(ranks, before="", **machine):

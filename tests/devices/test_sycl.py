@@ -1,6 +1,12 @@
 """The SYCL module, on a real SYCL runtime whose device is the CPU."""
 
+import shutil
+
+import pytest
+
 from devices.machines import doctor_on, facts_of, output_of, rank_tests_on
+
+pytestmark = pytest.mark.skipif(not shutil.which("icpx"), reason="needs Intel's DPC++ compiler")
 
 
 @rank_tests_on(
