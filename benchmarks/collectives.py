@@ -6,20 +6,17 @@ A ratio is the peer's time over ours. The exit status is 1 if a target is missed
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import groupby
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 
-from report import Row, Target, make_table, targets_table, times_table
+from jobs import run_ranks
+from report import Row, Target, conclude, console, make_table, times_table
 
 PEERS = ("mpi4jax", "mpi4py", "gloo")
 Cases = list[dict[str, Any]]  # as collectives_ranks.py prints them
@@ -104,24 +101,9 @@ SECTIONS = {
 
 def measure(name: str, options: argparse.Namespace) -> Cases:
     crowding = SECTIONS[name].ranks_per_core
-    cpus = sorted(os.sched_getaffinity(0))[: options.ranks if crowding > 1 else None]
-    launcher = [sys.executable, "-m", "jaxmpi", "run", "-n", str(options.ranks * crowding)]
-    job = subprocess.run(
-        [
-            *launcher,
-            Path(__file__).with_name("collectives_ranks.py"),
-            name,
-            json.dumps(vars(options)),
-        ],
-        env={"JAX_PLATFORMS": "cpu", "MPI4JAX_NO_WARN_JAX_VERSION": "1"} | dict(os.environ),
-        preexec_fn=lambda: os.sched_setaffinity(0, cpus),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    if job.returncode:
-        sys.exit(f"{job.stdout}section {name!r} failed")
-    return [json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")]
+    cores = options.ranks if crowding > 1 else None
+    given = vars(options) | {"section": name}
+    return run_ranks("collectives_ranks.py", given, options.ranks * crowding, cores=cores)
 
 
 def parse_options() -> argparse.Namespace:
@@ -142,21 +124,19 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = parse_options()
-    console = Console(stderr=options.json, width=110)
+    console.stderr = options.json
     results, targets = {}, []
     for name in options.sections:
         if cases := measure(name, options):
             section, results[name] = SECTIONS[name], cases
             console.print(section.table(section.title, cases))
             targets += section.targets(cases)
-            job = f"{options.ranks} ranks, {cases[0]['mpi']}"
     if not results:
         sys.exit(f"these sections have none of the operations {options.operations}")
-    console.print(targets_table(targets), job, highlight=False)
     if options.json:
         verdicts = [asdict(target) | {"met": target.met} for target in targets]
         print(json.dumps({"sections": results, "targets": verdicts}, indent=2))
-    sys.exit(not all(target.met for target in targets))
+    conclude(targets, next(iter(results.values()))[0]["job"])
 
 
 if __name__ == "__main__":

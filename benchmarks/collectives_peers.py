@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import mpi4jax
 import numpy as np
 from mpi4py import MPI
@@ -17,21 +18,12 @@ def allreduce(x: jax.Array) -> jax.Array:
     return mpi4jax.allreduce(x, MPI.SUM, comm=COMM)
 
 
-@jax.custom_vjp
-def differentiable_allreduce(x: jax.Array) -> jax.Array:
-    """With the exact adjoint. mpi4jax's own rule does not communicate, and means something else."""
-    return allreduce(x)
-
-
-differentiable_allreduce.defvjp(lambda x: (allreduce(x), None), lambda _, g: (allreduce(g),))
-
-
 def barrier() -> None:
     mpi4jax.barrier(comm=COMM)
 
 
-def _ring(x: jax.Array) -> jax.Array:
-    return mpi4jax.sendrecv(x, x, source=LEFT, dest=RIGHT, comm=COMM)
+def _ring(x: jax.Array, source: int = LEFT, dest: int = RIGHT) -> jax.Array:
+    return mpi4jax.sendrecv(x, x, source=source, dest=dest, comm=COMM)
 
 
 def _numpy_ring(x: np.ndarray, y: np.ndarray) -> None:
@@ -56,6 +48,41 @@ MPI4JAX: dict[str, list[Callable[[Any], Any]]] = {
     "permute": [_ring],
     "sendrecv": [_ring],
 }
+
+
+def input_for(name: str, x: jax.Array) -> jax.Array:
+    """Off the root, mpi4jax's scatter takes an array like its result."""
+    return x[0] if name == "scatter" and RANK else x
+
+
+def _call(name: str, x: jax.Array) -> jax.Array:
+    return MPI4JAX[name][0](x)
+
+
+def _adjoint(name: str, y: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    if name in ("shift", "permute", "sendrecv"):
+        return _ring(y, RIGHT, LEFT)
+    if name == "scan":
+        return allreduce(y) - _call("scan", y) + y
+    if name == "gather":
+        return _call("scatter", jnp.zeros(shape) if RANK else y)
+    if name in ("bcast", "scatter"):
+        result = _call("reduce" if name == "bcast" else "gather", y)
+        return jnp.zeros(shape) if RANK else result
+    twins = {"reduce": "bcast", "allgather": "reduce_scatter", "reduce_scatter": "allgather"}
+    return _call(twins.get(name, name), y)
+
+
+def with_adjoint(name: str, step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """mpi4jax has few derivatives, and its allreduce's is not the adjoint."""
+
+    def call(x: jax.Array) -> jax.Array:
+        rule = jax.custom_vjp(lambda x: step(x))
+        rule.defvjp(lambda x: (step(x), None), lambda _, y: (_adjoint(name, y, x.shape),))
+        return rule(x)
+
+    return call
+
 
 # From `x` into `y`, which is allocated once.
 MPI4PY: dict[str, Callable[[Any, Any], None]] = {

@@ -1,8 +1,6 @@
 """The ranks' side of collectives.py: measures one section and prints each case as JSON."""
 
-import json
 import re
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -17,9 +15,8 @@ from mpi4py import MPI
 
 import collectives_peers as peers
 import jaxmpi as jm
-from harness import Contender, compiled_loop, python_loop, race, start_gloo
-from jaxmpi.cli.bench.collectives import COLLECTIVES, RANK, RANKS, counting, workload
-from jaxmpi.cli.launcher import banner
+from harness import Contender, compiled_loop, emit, given_options, python_loop, race, start_gloo
+from jaxmpi.cli.bench.collectives import COLLECTIVES, RANK, counting, workload
 from jaxmpi.cli.values import format_size, parse_size
 
 KIB, MIB = 1 << 10, 1 << 20
@@ -74,18 +71,13 @@ def gloo_loop(x: jax.Array, size: int) -> Contender:
     return compiled_loop(step, whole, iterations(8 * size, latency=2e-4) // 4)
 
 
-def peer_input(name: str, x: jax.Array) -> jax.Array:
-    """Off the root, mpi4jax's scatter takes an array like its result."""
-    return x[0] if name == "scatter" and RANK else x
-
-
 def check(name: str) -> None:
     """Everyone computes the same thing, where the result is defined for all."""
     work = workload(name, 64 * KIB, FLOAT32)
     x = work.make_input()
     ours = jax.block_until_ready(jm.jit(work.function)(x))
     steps = peers.MPI4JAX[name]
-    theirs = [jax.block_until_ready(jax.jit(step)(peer_input(name, x))) for step in steps]
+    theirs = [jax.block_until_ready(jax.jit(step)(peers.input_for(name, x))) for step in steps]
     compared = theirs if RANK == 0 or name not in ("reduce", "gather") else []
     if not all(map(work.is_right, [ours, *compared])):
         raise AssertionError(f"{name} gave a wrong result on rank {RANK}")
@@ -99,7 +91,9 @@ def loop_case(options: Options, name: str, size: int, latency: float = 1e-6) -> 
     contenders = {"jaxmpi": loop(work.function, x, jit=jm.jit)}
     if "mpi4jax" in options.peers:
         for index, step in enumerate(peers.MPI4JAX[name]):
-            contenders[f"mpi4jax#{index}"] = loop(step, peer_input(name, x), unroll=1 + feed_back)
+            contenders[f"mpi4jax#{index}"] = loop(
+                step, peers.input_for(name, x), unroll=1 + feed_back
+            )
     if "mpi4py" in options.peers:
         like = jax.eval_shape(work.function, x)
         buffers = np.array(x), np.ones(like.shape, like.dtype)
@@ -123,10 +117,28 @@ def others(options: Options) -> Iterator[Case]:
         check(name)
         for size in sizes(options, SOME_POWERS):
             yield loop_case(options, name, size)
+    if operations(options, ["allgather"]):
+        yield from changing_allgather(options)
     for name in operations(options, ["barrier"]):
         ours, theirs = counting(jm.barrier), counting(peers.barrier)
         contenders = both_loops(options, ours, theirs, jnp.zeros(()), iterations(0))
         yield timed(options, name, contenders, operation=name, bytes=0)
+
+
+def changing_allgather(options: Options) -> Iterator[Case]:
+    """MPI reads a peer's input in place, and one that never changes stays in the reader's cache."""
+    (gather,) = peers.MPI4JAX["allgather"]
+    for size in sizes(options, SOME_POWERS):
+        x = workload("allgather", size, FLOAT32).make_input()
+        steps = (lambda x, call=call: call(x)[RANK - 1] for call in (jm.allgather, gather))
+        contenders = both_loops(options, *steps, x, iterations(size))
+        yield timed(
+            options,
+            f"allgather, fed back, {format_size(size)}",
+            contenders,
+            operation="allgather, fed back",
+            bytes=size,
+        )
 
 
 def calls(options: Options) -> Iterator[Case]:
@@ -168,7 +180,10 @@ def transforms(options: Options) -> Iterator[Case]:
         return jax.grad(lambda x: jnp.sum(reduction(x) ** 2))
 
     steps = {
-        "grad": (gradient(jm.allreduce), gradient(peers.differentiable_allreduce)),
+        "grad": (
+            gradient(jm.allreduce),
+            gradient(peers.with_adjoint("allreduce", peers.allreduce)),
+        ),
         "vmap": (jax.vmap(jm.allreduce), jax.vmap(peers.allreduce)),
     }
     for name, (ours, theirs) in steps.items():
@@ -208,7 +223,6 @@ def memory(options: Options) -> Iterator[Case]:
 
 
 if __name__ == "__main__":
-    section = globals()[sys.argv[1]]
-    for measured in section(Options(**json.loads(sys.argv[2]))):
-        if RANK == 0:
-            print(json.dumps(measured | {"ranks": RANKS, "mpi": banner()}), flush=True)
+    given = Options(**given_options())
+    for measured in globals()[given.section](given):
+        emit(measured)

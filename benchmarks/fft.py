@@ -1,4 +1,4 @@
-#!/usr/bin/env python
+#!/usr/bin/env python3
 """Times a forward and an inverse FFT in a compiled loop, beside mpi4py-fft and jaxDecomp.
 
 Starts its own ranks. A ratio is the other's time over that of the default engine. The targets are
@@ -6,20 +6,14 @@ for the default shapes in a loop, and the exit status is 1 if one is missed.
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from math import log, prod
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from rich.console import Console
-
 from jaxmpi.cli.values import at_least
-from report import Row, Target, targets_table, times_table
+from jobs import run_ranks, shape
+from report import Row, Target, conclude, console, times_table
 
 SHAPES = ("64x64x64", "128x128x128", "256x256x256", "240x200x150")
 USUAL, TENFOLD = [240, 200, 150], [480, 480, 320]
@@ -38,22 +32,8 @@ CLAIMS = (
 Case = dict[str, Any]
 
 
-def shape(text: str) -> list[int]:
-    return [at_least(2)(length) for length in text.lower().replace(",", "x").split("x")]
-
-
 def measure(options: dict[str, Any]) -> list[Case]:
-    launcher = [sys.executable, "-m", "jaxmpi", "run", "-n", str(options["ranks"])]
-    job = subprocess.run(
-        [*launcher, Path(__file__).with_name("fft_ranks.py"), json.dumps(options)],
-        env={"JAX_PLATFORMS": "cpu"} | dict(os.environ),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    if job.returncode:
-        sys.exit(f"{job.stdout}the job failed")
-    return [json.loads(line) for line in job.stdout.splitlines() if line.startswith("{")]
+    return run_ranks("fft_ranks.py", options, options["ranks"])
 
 
 def label(case: Case) -> str:
@@ -103,13 +83,9 @@ def main() -> None:
         targets.append(Target("workspace", blocks, 1, at_most=True, unit=" blocks"))
     if options["growth"]:
         targets += growth_targets(options)
-    console = Console(width=150)
     rows = [Row(label(case), case["seconds"]) for case in cases]
     console.print(times_table("Forward and inverse FFT", rows))
-    if targets:
-        console.print(targets_table(targets))
-    console.print(f"{options['ranks']} ranks, {cases[0]['mpi']}", highlight=False)
-    sys.exit(not all(target.met for target in targets))
+    conclude(targets, cases[0]["job"])
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """The ranks' side of fft.py: measures each case and prints it as JSON."""
 
-import json
-import sys
 from collections.abc import Callable
 from itertools import product
 from math import prod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +13,7 @@ from mpi4py import MPI
 from mpi4py_fft import PFFT
 
 import jaxmpi as jm
-from harness import Contender, compiled_loop, python_loop, race, start_gloo
-from jaxmpi.cli.launcher import banner
+from harness import Contender, compiled_loop, emit, given_options, python_loop, race, start_gloo
 
 COMM = MPI.COMM_WORLD
 CALLS = ("eager", "jm.jit", "jax.jit")
@@ -78,7 +76,7 @@ def with_jaxdecomp(way: str, block: np.ndarray, count: int) -> Contender:
 
 def measure(
     way: str, shape: list[int], dtype: np.dtype, names: list[str], samples: int
-) -> dict[str, object]:
+) -> dict[str, Any]:
     d = jm.Decomposition(shape, (0, *[1] * (len(shape) - 1)))
     real = dtype.kind == "f"
     batch = [FIELDS[way]] if way in FIELDS else []
@@ -111,12 +109,11 @@ def measure(
 
 
 if __name__ == "__main__":
-    options = json.loads(sys.argv[1])
+    options = given_options()
     if "jaxDecomp" in options["contenders"]:
         start_gloo()
     jax.config.update("jax_enable_x64", options["double"])
     dtypes = ("complex128", "float64") if options["double"] else ("complex64", "float32")
     for shape, way, dtype in product(options["shapes"], options["ways"], dtypes):
         case = measure(way, shape, np.dtype(dtype), options["contenders"], options["samples"])
-        if COMM.rank == 0:
-            print(json.dumps(case | {"shape": shape, "way": way, "dtype": dtype, "mpi": banner()}))
+        emit(case | {"shape": shape, "way": way, "dtype": dtype})

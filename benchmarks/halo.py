@@ -6,20 +6,13 @@ forms counts. The exit status is 1 if a target is missed.
 """
 
 import argparse
-import sys
 from statistics import geometric_mean
 
-from rich.console import Console
-
 from jaxmpi.cli.values import at_least
-from jobs import run_ranks
-from report import Row, Target, targets_table, times_table
+from jobs import run_ranks, shape
+from report import Row, Target, conclude, console, times_table
 
 SHAPES = ("128x128", "1000x600", "4096x4096", "32x32x32", "120x100x75", "256x256x256")
-
-
-def shape(text: str) -> list[int]:
-    return [at_least(2)(length) for length in text.lower().replace(",", "x").split("x")]
 
 
 def main() -> None:
@@ -40,10 +33,8 @@ def main() -> None:
         Target("geometric mean", geometric_mean(ratios.values()), 2),
         Target(f"worst, {worst}", ratios[worst], 1),
     ]
-    console = Console(width=110)
     console.print(times_table("update_halo in a compiled loop", rows))
-    console.print(targets_table(targets), f"2 ranks, {cases[0]['mpi']}", highlight=False)
-    sys.exit(not all(target.met for target in targets))
+    conclude(targets, cases[0]["job"])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """The ranks' side of halo.py: measures each case and prints it as JSON."""
 
-import json
-import sys
 from collections.abc import Callable
 from math import prod
 
@@ -13,8 +11,7 @@ from jax import lax
 from mpi4py import MPI
 
 import jaxmpi as jm
-from harness import compiled_loop, race
-from jaxmpi.cli.launcher import banner
+from harness import compiled_loop, emit, given_options, race
 
 Fields = tuple[jax.Array, ...]
 Update = Callable[[Fields], Fields]
@@ -81,10 +78,9 @@ def measure(shape: tuple[int, ...], axis: int, width: int, samples: int) -> dict
 
 
 if __name__ == "__main__":
-    options = json.loads(sys.argv[1])
+    options = given_options()
     for shape in map(tuple, options["shapes"]):
         for split, axis in (("first", 0), ("last", len(shape) - 1)):
             seconds = measure(shape, axis, options["width"], options["samples"])
             case = f"{'x'.join(map(str, shape))}, {split} axis"
-            if COMM.rank == 0:
-                print(json.dumps({"case": case, "seconds": seconds, "mpi": banner()}), flush=True)
+            emit({"case": case, "seconds": seconds})

@@ -1,6 +1,8 @@
 """What benchmarks share on the ranks: compiled loops, interleaved timing, JAX's own collectives."""
 
+import json
 import socket
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +15,7 @@ from jax._src.lib import _jax
 from mpi4py import MPI
 
 from jaxmpi.cli.bench.timing import median_seconds
+from jaxmpi.cli.launcher import banner
 
 _LOOPBACK = "127.0.0.1"
 
@@ -21,6 +24,18 @@ _LOOPBACK = "127.0.0.1"
 class Contender:
     run: Callable[[], object]  # returns the arrays to wait for
     iterations: int = 1  # how often `run` does the thing that is timed
+
+
+def given_options() -> Any:
+    """Those that `jobs.run_ranks` has passed."""
+    return json.loads(sys.argv[1])
+
+
+def emit(case: Mapping[str, Any]) -> None:
+    """Hands a result to `jobs.run_ranks`."""
+    if MPI.COMM_WORLD.rank == 0:
+        job = f"{MPI.COMM_WORLD.size} ranks, {banner()}, JAX {jax.__version__}"
+        print(json.dumps({**case, "job": job}), flush=True)
 
 
 def race(contenders: Mapping[str, Contender], samples: int) -> dict[str, float]:

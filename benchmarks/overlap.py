@@ -10,14 +10,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rich.console import Console
-
 from jaxmpi.cli.values import at_least
 from jobs import run_ranks
-from report import Target, make_table, targets_table
+from report import Target, conclude, console, make_table
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from hosts import Hosts, why_unavailable
+from hosts import Hosts, why_unavailable  # isort: skip
 
 
 def delay_link(hosts: Hosts, seconds: float) -> None:
@@ -45,7 +42,7 @@ def main() -> None:
 
     with Hosts(2) as hosts:
         delay_link(hosts, options.delay / 1000)
-        cases = run_ranks("overlap_ranks.py", vars(options), hosts.prefix, hosts.env)
+        cases = run_ranks("overlap_ranks.py", vars(options), prefix=hosts.prefix, env=hosts.env)
     names = ("exchange", "work", "blocking", "overlapped")
     table = make_table(f"With {options.delay} ms each way, in milliseconds", "case", *names)
     targets = []
@@ -54,9 +51,8 @@ def main() -> None:
         table.add_row(case["case"], *(f"{seconds[name] * 1e3:.2f}" for name in names))
         hidden = 1 - (seconds["overlapped"] - seconds["work"]) / seconds["exchange"]
         targets.append(Target(f"hidden, {case['case']}", 100 * hidden, 70, unit="%"))
-    console = Console(width=110)
-    console.print(table, targets_table(targets), f"2 ranks, {cases[0]['mpi']}", highlight=False)
-    sys.exit(not all(target.met for target in targets))
+    console.print(table)
+    conclude(targets, cases[0]["job"])
 
 
 if __name__ == "__main__":

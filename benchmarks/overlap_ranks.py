@@ -1,7 +1,5 @@
 """The ranks' side of overlap.py: measures each case and prints it as JSON."""
 
-import json
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,8 +9,7 @@ import jax.numpy as jnp
 from mpi4py import MPI
 
 import jaxmpi as jm
-from harness import Contender, compiled_loop, race
-from jaxmpi.cli.launcher import banner
+from harness import Contender, compiled_loop, emit, given_options, race
 
 Exchange = Callable[[Any], Any]
 Start = Callable[[Any], Callable[[], Any]]  # gives the function that waits
@@ -70,6 +67,5 @@ if __name__ == "__main__":
         "iallreduce, 1 MiB": (jnp.ones(1 << 18), *mean),
     }
     for case, arguments in cases.items():
-        seconds = measure(*arguments, json.loads(sys.argv[1])["samples"])
-        if jm.world.rank == 0:
-            print(json.dumps({"case": case, "seconds": seconds, "mpi": banner()}), flush=True)
+        seconds = measure(*arguments, given_options()["samples"])
+        emit({"case": case, "seconds": seconds})

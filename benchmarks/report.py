@@ -1,10 +1,15 @@
 """What benchmarks share for output: times beside the peers', and ratios against their targets."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NoReturn
 
 from rich import box
+from rich.console import Console
 from rich.table import Column, Table
+
+console = Console(width=130, highlight=False)
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,10 @@ def times_table(title: str, rows: Sequence[Row]) -> Table:
     headings = (heading for peer in peers for heading in (peer, "ratio"))
     table = make_table(f"{title}, in microseconds", "case", ours, *headings)
     for row in rows:
-        cells = [row.case, _microseconds(row.seconds[ours])]
+        cells = [row.case, microseconds(row.seconds[ours])]
         for peer in peers:
             ratio = row.speedup(peer)
-            cells += [_microseconds(row.seconds[peer]), f"{ratio:.2f}x"] if ratio else ["", ""]
+            cells += [microseconds(row.seconds[peer]), f"{ratio:.2f}x"] if ratio else ["", ""]
         table.add_row(*cells)
     return table
 
@@ -61,5 +66,11 @@ def targets_table(targets: Iterable[Target]) -> Table:
     return table
 
 
-def _microseconds(seconds: float) -> str:
+def conclude(targets: Sequence[Target], job: str) -> NoReturn:
+    """Exits with status 1 if a target is missed."""
+    console.print(*[targets_table(targets)] * bool(targets), job)
+    sys.exit(not all(target.met for target in targets))
+
+
+def microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:,.{2 if seconds < 1e-4 else 0}f}"

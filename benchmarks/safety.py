@@ -19,9 +19,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from rich.console import Console
-
-from report import Row, Target, make_table, targets_table, times_table
+from report import Row, Target, conclude, console, make_table, times_table
 
 TESTS = Path(__file__).parents[1] / "tests"
 sys.path.append(str(TESTS))
@@ -33,7 +31,6 @@ from launching import launch, launch_on_hosts  # noqa: E402
 RANKS = Path(__file__).with_name("safety_ranks.py")
 MIB = 1 << 20
 Job = subprocess.CompletedProcess[str]
-console = Console(width=110)
 
 
 def on_two_nodes(ranks: int, *program: object, **options: Any) -> Job:
@@ -132,6 +129,4 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     targets = [target for name in parser.parse_args().sections for target in SECTIONS[name]()]
-    console.print(targets_table(targets))
-    console.print(f"Two nodes were {'simulated' if why_unavailable() else 'hosts, over TCP'}.")
-    sys.exit(not all(target.met for target in targets))
+    conclude(targets, f"Two nodes were {'simulated' if why_unavailable() else 'hosts, over TCP'}.")

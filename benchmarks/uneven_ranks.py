@@ -1,24 +1,22 @@
-"""What the ranks of uneven.py run: each section named on the command line."""
+"""The ranks' side of uneven.py: measures one section and prints each case as JSON."""
 
-import sys
 from collections.abc import Callable, Iterator
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from rich.console import Console
 
 import jaxmpi as jm
 import uneven_peers as peers
-from harness import Contender, compiled_loop, python_loop, race
-from report import Row, Target, targets_table, times_table
+from harness import Contender, compiled_loop, emit, given_options, python_loop, race
+from report import Row
 from uneven_peers import COMM, RANK, RANKS
 
 SAMPLES = 9
 MILLION = 10**6
-HEADLINE = "1,000,000 x 6, 10% leave"
 
 
 def rows_of(count: int, width: int = 6) -> jax.Array:
@@ -123,30 +121,6 @@ def others() -> Iterator[Row]:
             )
 
 
-SECTIONS = {
-    "route": (route, "route of float32 rows, beside mpi4jax's fastest form"),
-    "interfaces": (interfaces, "One call of route, a tenth leaving"),
-    "others": (others, "Rows split 1 to 3"),
-}
-
-
-def main() -> None:
-    console = Console(width=110, quiet=RANK > 0)
-    targets = []
-    for name in sys.argv[1:]:
-        measure, title = SECTIONS[name]
-        rows = list(measure())
-        console.print(times_table(title, rows))
-        targets += [
-            Target(f"route, {HEADLINE}", row.speedup("mpi4jax") or 0, 3)
-            for row in rows
-            if row.case.startswith(HEADLINE)
-        ]
-    if targets:
-        console.print(targets_table(targets))
-    COMM.Barrier()  # a failing rank ends the job, so let the output out first
-    sys.exit(not all(target.met for target in targets))
-
-
 if __name__ == "__main__":
-    main()
+    for row in globals()[given_options()]():
+        emit(asdict(row))
