@@ -57,7 +57,7 @@ class Form:
             return python_loop(lambda: jax.block_until_ready(call(self.x)), count)
         shapes = [jax.tree.map(jnp.shape, y) for y in (self.x, jax.eval_shape(step, self.x))]
         if MPI.COMM_WORLD.allreduce(shapes[0] == shapes[1], MPI.LAND):
-            return compiled_loop(step, self.x, count, jit=jit, unroll=1 if self.is_ours else 2)
+            return compiled_loop(step, self.x, count, jit=jit, unroll=2)
 
         def unhoisted(x: Any) -> Any:
             return step(jax.lax.optimization_barrier(x))
@@ -108,7 +108,7 @@ def collectives() -> Results:
 
 def few() -> Results:
     OPTIONS["latency"] = 1e-5
-    for name in ("allreduce", "bcast", "allgather", "alltoall", "sendrecv"):
+    for name in ("allreduce", "bcast", "allgather", "alltoall", "shift", "sendrecv"):
         for count in COUNTS:
             yield from collective(name, count, np.float32, ("loop", "jm.jit", "grad"))
 

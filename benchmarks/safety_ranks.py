@@ -21,8 +21,8 @@ RANKS_PER_NODE = 128
 
 def _bare(count: int, iterations: int) -> Contender:
     """The MPI call that jaxmpi makes between nodes, with nothing around it."""
-    buffer, start = [np.zeros(count, np.float32), MPI.FLOAT], MPI.COMM_WORLD.Iallreduce
-    return python_loop(lambda: start(MPI.IN_PLACE, buffer).Wait(), iterations)
+    buffer, allreduce = [np.zeros(count, np.float32), MPI.FLOAT], MPI.COMM_WORLD.Allreduce
+    return python_loop(lambda: allreduce(MPI.IN_PLACE, buffer), iterations)
 
 
 def _unpredictable(x: jax.Array, iterations: int) -> Contender:

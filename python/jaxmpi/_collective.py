@@ -67,7 +67,8 @@ class Collective(Operation):
 
     def in_place(self, leaves: Types) -> Sequence[bool]:
         split, joined = self.batch_axes()
-        return [split == joined] * len(leaves)
+        swaps = self.kind in (Kind.alltoall, Kind.shift, Kind.open_shift, Kind.permute)
+        return [split == joined and not (swaps and self.comm.spans_nodes)] * len(leaves)
 
     def is_same_on_all_ranks(self) -> bool:
         return self.kind in (Kind.allreduce, Kind.bcast, Kind.allgather)

@@ -93,6 +93,11 @@ class Communicator:
     def node_size(self) -> int:
         return self.node.size
 
+    @property
+    def spans_nodes(self) -> bool:
+        """As far as is known. MPI cannot swap arrays in place, whereas shared memory can."""
+        return self._node is not None and self._node.size < self.size
+
     def collectively(self, what: str) -> AbstractContextManager[None]:
         """A context for collective mpi4py calls on `self.mpi`, checked as ours are."""
         self.check_open()

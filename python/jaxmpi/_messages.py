@@ -51,7 +51,7 @@ class Message(Operation):
         return self.comm.message_name
 
     def in_place(self, leaves: Types) -> Sequence[bool]:
-        return [tuple(leaves) == self.incoming] * len(leaves)
+        return [tuple(leaves) == self.incoming and not self.comm.spans_nodes] * len(leaves)
 
     def is_lopsided(self) -> bool:
         return True

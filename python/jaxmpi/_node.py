@@ -41,7 +41,7 @@ class Node:
 
     rank: int
     size: int
-    crowded: bool  # some ranks must share a core
+    crowded: bool  # some ranks must share a core, on this node or another
     cores: int  # this rank's share
     node_of: list[int]  # for the core, to which ranks without a window are nodes of their own
     leaders: MPI.Comm
@@ -80,7 +80,7 @@ def find_node(everyone: MPI.Intracomm, crowded: bool) -> Node:
     """Collective. `crowded` says what is already known from a larger group."""
     machine = everyone.Split_type(MPI.COMM_TYPE_SHARED, everyone.rank)
     cores = _cores_per_rank(machine)
-    crowded |= cores == 0
+    crowded = everyone.allreduce(crowded or cores == 0, MPI.LOR)
     # Half is left for MPI and for other communicators. Too full a tmpfs would end in SIGBUS.
     room = machine.allreduce(free_shared_bytes(), MPI.MIN) // 2 // machine.size
     most = min(settings["ranks_per_node"] or machine.size, _core.MOST_NODE_RANKS)

@@ -1,9 +1,8 @@
-// Byte counts, ranges and buffers.
+// Byte counts and ranges.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
-#include <memory>
 
 namespace jaxmpi {
 
@@ -35,23 +34,6 @@ struct Range {
   constexpr std::size_t piece_count(std::size_t step) const {
     return size() <= step ? 1 : divide_up(size(), step);
   }
-};
-
-// Uninitialised memory that grows on demand, and forgets its contents when it does.
-class Buffer {
- public:
-  std::byte* reserve(std::size_t bytes) {
-    if (bytes > capacity_ || !data_) {
-      data_ = std::make_unique_for_overwrite<std::byte[]>(bytes);
-      capacity_ = bytes;
-    }
-    return data_.get();
-  }
-  std::byte* data() const { return data_.get(); }
-
- private:
-  std::unique_ptr<std::byte[]> data_;
-  std::size_t capacity_ = 0;
 };
 
 }  // namespace jaxmpi

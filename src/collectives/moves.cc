@@ -1,11 +1,9 @@
 #include "collectives/moves.h"
 
-#include <cstring>
-
 #include "base/error.h"
 #include "collectives/node.h"
 #include "collectives/staging.h"
-#include "transport/exchange.h"
+#include "transport/mailbox.h"
 
 namespace jaxmpi {
 namespace {
@@ -26,27 +24,6 @@ void move_through_mpi(Turn& turn, const Payload& payload, std::span<const int> i
   });
 }
 
-// Streams a payload from a copy, since its output may be its input.
-class Relay final : public Packer {
- public:
-  Relay(const Payload& payload, Buffer& copy)
-      : payload_(payload), copy_(copy.reserve(payload.bytes())) {
-    payload.read(0, payload.whole(), copy_);
-  }
-
-  void pack(std::size_t /*send*/, std::size_t offset, std::span<std::byte> piece) override {
-    std::memcpy(piece.data(), copy_ + offset, piece.size());
-  }
-  void unpack(std::size_t /*receive*/, std::size_t offset,
-              std::span<const std::byte> piece) override {
-    payload_.write(0, {offset, offset + piece.size()}, piece.data());
-  }
-
- private:
-  const Payload& payload_;
-  std::byte* copy_;
-};
-
 }  // namespace
 
 void pass_along(Turn& turn, const Payload& payload, Partners partners) {
@@ -55,20 +32,17 @@ void pass_along(Turn& turn, const Payload& payload, Partners partners) {
     return node.move(payload,
                      {.targets = target, .sources = source, .zero_output = source.size() == 0});
   }
-  if (source.contains(turn.rank())) return payload.keep(0, 0, payload.whole());
-  Buffer copy;
-  Relay relay(payload, copy);
-  const Transfer send{target.begin, payload.bytes()};
-  const Transfer receive{source.begin, payload.bytes()};
-  exchange(turn, std::span(&send, target.size()), std::span(&receive, source.size()), relay);
-  if (source.size() == 0) payload.zero(payload.whole());
+  const auto address = [&](Ranks ranks) {
+    return ranks.size() == 0 ? Address{} : Address{ranks.begin, turn.tag()};
+  };
+  turn.communicator().mailbox().send_and_receive(turn, Channel::kCollective, payload, address(target), payload, address(source));
 }
 
 void barrier(Turn& turn) {
   Node node(turn);
   if (node.is_everyone()) return node.reduce({}, {}, node.all());
   node.move({}, node.fan_in(0));
-  if (node.leads()) turn.call_mpi(mpi::library().ibarrier, node.leaders());
+  if (node.leads()) turn.call_mpi(mpi::library().barrier, node.leaders());
   node.move({}, node.fan_out(0));
 }
 
@@ -82,7 +56,7 @@ void bcast(Turn& turn, const Payload& payload, int root) {
   move_in_pieces(turn, payload, blocks, [&](Leaf piece) {
     if (near_root) node.move(Payload(piece), node.fan_out(node.topology().node_rank_of(root)));
     if (node.leads()) {
-      turn.call_mpi(mpi::library().ibcast, piece.output, static_cast<int>(piece.bytes),
+      turn.call_mpi(mpi::library().bcast, piece.output, static_cast<int>(piece.bytes),
                     mpi::library().byte(), root_node, node.leaders());
     }
     if (!near_root) node.pass_on(piece.output, piece.bytes, node.fan_out(0));
@@ -106,7 +80,7 @@ void allgather(Turn& turn, const Payload& payload) {
     if (node.leads()) {
       const mpi::Library& mpi = mpi::library();
       const Topology::Shares shares = topology.node_shares(static_cast<int>(piece.bytes));
-      turn.call_mpi(mpi.iallgatherv, mpi.in_place(), 0, mpi.byte(), piece.output,
+      turn.call_mpi(mpi.allgatherv, mpi.in_place(), 0, mpi.byte(), piece.output,
                     shares.counts.data(), shares.starts.data(), mpi.byte(), node.leaders());
     }
     node.pass_on(piece.output, piece.bytes * turn.size(), node.fan_out(0));
@@ -120,7 +94,7 @@ void alltoall(Turn& turn, const Payload& payload) {
                                .block_per_target = true,
                                .block_per_source = true});
   }
-  move_through_mpi(turn, payload, every_block(turn), every_block(turn), mpi::library().ialltoall);
+  move_through_mpi(turn, payload, every_block(turn), every_block(turn), mpi::library().alltoall);
 }
 
 void gather(Turn& turn, const Payload& payload, int root) {
@@ -130,7 +104,7 @@ void gather(Turn& turn, const Payload& payload, int root) {
     return node.move(payload, collect);
   }
   move_through_mpi(turn, payload, kOneBlock, turn.rank() == root ? every_block(turn) : kNoBlock,
-                   mpi::library().igather, root);
+                   mpi::library().gather, root);
 }
 
 void scatter(Turn& turn, const Payload& payload, int root) {
@@ -140,7 +114,7 @@ void scatter(Turn& turn, const Payload& payload, int root) {
     return node.move(payload, deal);
   }
   move_through_mpi(turn, payload, turn.rank() == root ? every_block(turn) : kNoBlock, kOneBlock,
-                   mpi::library().iscatter, root);
+                   mpi::library().scatter, root);
 }
 
 Partners shift_partners(const Turn& turn, int offset, bool periodic) {

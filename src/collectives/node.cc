@@ -14,10 +14,18 @@ constexpr std::size_t kLargestCachedOutput = std::size_t{4} << 20U;
 
 using Pointers = std::array<const std::byte*, Lane::kMostRanks>;
 
-// Folds a range of the stream. A null piece stands for our own input, in `own_block`. The result
-// goes to `to`, laid out as the stream is, or else to the output.
+// Then an ordinary store would fetch each line from memory only to overwrite it.
+bool output_is_cold(const Payload& payload, const Pattern& pattern) {
+  const std::size_t blocks = pattern.block_per_source ? pattern.sources.size() : 1;
+  if (payload.bytes() * blocks <= kLargestCachedOutput) return false;
+  const Leaf& leaf = payload.leaves().front();
+  return leaf.input != leaf.output || pattern.targets.size() == 0;
+}
+
+}  // namespace
+
 void fold_range(const Payload& payload, Range range, std::span<const std::byte* const> pieces,
-                int own_block, Fold fold, std::byte* to = nullptr) {
+                int own_block, Fold fold, std::byte* to) {
   payload.for_each_run(range, [&](const Run& run) {
     Pointers inputs;
     for (std::size_t k = 0; k < pieces.size(); ++k) {
@@ -30,16 +38,6 @@ void fold_range(const Payload& payload, Range range, std::span<const std::byte* 
         count_of(run.leaf.dtype, run.bytes), fold.divisor);
   });
 }
-
-// Then an ordinary store would fetch each line from memory only to overwrite it.
-bool output_is_cold(const Payload& payload, const Pattern& pattern) {
-  const std::size_t blocks = pattern.block_per_source ? pattern.sources.size() : 1;
-  if (payload.bytes() * blocks <= kLargestCachedOutput) return false;
-  const Leaf& leaf = payload.leaves().front();
-  return leaf.input != leaf.output || pattern.targets.size() == 0;
-}
-
-}  // namespace
 
 std::byte* Node::claim() {
   return turn_.wait([&] { return turn_.communicator().lane().try_claim(); });

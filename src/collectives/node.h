@@ -35,6 +35,11 @@ struct Fold {
   int divisor = 1;
 };
 
+// Folds a range of the stream. A null piece stands for our own input, in `own_block`. The result
+// goes to `to`, laid out as the stream is, or else to the output.
+void fold_range(const Payload& payload, Range range, std::span<const std::byte* const> pieces,
+                int own_block, Fold fold, std::byte* to = nullptr);
+
 class Node {
  public:
   // With `alone`, or with the node-local path off, each rank is a node of its own.

@@ -51,6 +51,31 @@ std::size_t bytes_in_reduction(const Payload& payload) {
   return bytes;
 }
 
+// Then each rank sends its whole input to all others, which takes a single step.
+bool goes_directly(const Turn& turn, const Payload& payload, const Operator& op) {
+  constexpr int kMostRanks = 8;
+  constexpr std::size_t kMostBytes = std::size_t{16} << 10U;
+  return !op.user_defined &&
+         (turn.size() <= 2 || (turn.size() <= kMostRanks && payload.bytes() <= kMostBytes));
+}
+
+void send_to_everyone(Turn& turn, const Payload& payload, Request& request) {
+  std::byte* ours = request.allocate(payload.bytes());
+  payload.read(0, payload.whole(), ours);
+  for (int peer = 0; peer < turn.size(); ++peer) {
+    if (peer == turn.rank()) continue;
+    request.send_in_collective(turn, peer, {ours, payload.bytes()});
+    request.receive_in_collective(turn, peer);
+  }
+}
+
+void fold_from_everyone(const Turn& turn, const Payload& payload, Fold fold, const Request& request) {
+  std::vector<const std::byte*> terms;
+  for (const Claim& claim : request.claims) terms.push_back(claim.letter.front().data.data());
+  terms.insert(terms.begin() + turn.rank(), request.memory.front().data());
+  fold_range(payload, payload.whole(), terms, 0, fold);
+}
+
 }  // namespace
 
 void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
@@ -62,7 +87,7 @@ void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
     reduce_to_leader(node, piece, op);
     if (node.leads()) {
       const auto [count, type, mpi_op] = Typed(piece, op);
-      turn.call_mpi(mpi::library().iallreduce, mpi::library().in_place(), piece.output, count, type,
+      turn.call_mpi(mpi::library().allreduce, mpi::library().in_place(), piece.output, count, type,
                     mpi_op, node.leaders());
     }
     node.pass_on(piece.output, piece.bytes, node.fan_out(0));
@@ -71,6 +96,7 @@ void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
 
 Ticket start_allreduce(Turn& turn, const Payload& payload, const Operator& op) {
   return turn.communicator().mailbox().requests().start(turn, [&](Request& request) {
+    if (goes_directly(turn, payload, op)) return send_to_everyone(turn, payload, request);
     std::byte* kept = request.allocate(bytes_in_reduction(payload));
     std::vector<std::pair<std::byte*, Typed>> pieces;
     reduce_in_pieces(turn, payload, {kOneBlock, kNoBlock}, 1, [&](const Leaf& piece) {
@@ -82,7 +108,7 @@ Ticket start_allreduce(Turn& turn, const Payload& payload, const Operator& op) {
     request.launch = [pieces = std::move(pieces),
                       everyone = turn.communicator().everyone()](Request& started) {
       for (const auto& [data, typed] : pieces) {
-        mpi::library().iallreduce(mpi::library().in_place(), data, typed.count, typed.type,
+        mpi::library().allreduce.start(mpi::library().in_place(), data, typed.count, typed.type,
                                   typed.op, everyone, started.collectives.new_request());
       }
     };
@@ -91,6 +117,7 @@ Ticket start_allreduce(Turn& turn, const Payload& payload, const Operator& op) {
 
 void finish_allreduce(Turn& turn, Ticket ticket, const Payload& payload, const Operator& op) {
   const Request request = turn.communicator().mailbox().requests().finish(turn, ticket);
+  if (goes_directly(turn, payload, op)) return fold_from_everyone(turn, payload, fold_of(turn, op), request);
   const std::byte* kept = request.memory.front().data();
   const int divisor = fold_of(turn, op).divisor;
   reduce_in_pieces(turn, payload, {kNoBlock, kOneBlock}, divisor, [&](const Leaf& piece) {
@@ -112,7 +139,7 @@ void reduce(Turn& turn, const Payload& payload, const Operator& op, int root) {
     reduce_to_leader(node, piece, op);
     if (node.leads()) {
       const auto [count, type, mpi_op] = Typed(piece, op);
-      turn.call_mpi(mpi::library().ireduce, near_root ? mpi::library().in_place() : piece.output,
+      turn.call_mpi(mpi::library().reduce, near_root ? mpi::library().in_place() : piece.output,
                     near_root ? piece.output : nullptr, count, type, mpi_op, root_node,
                     node.leaders());
     }
@@ -139,7 +166,7 @@ void reduce_scatter(Turn& turn, const Payload& payload, const Operator& op) {
     reduce_to_leader(node, {all_blocks, all_blocks, piece.bytes * turn.size(), piece.dtype}, op);
     if (node.leads()) {
       const auto [count, type, mpi_op] = Typed(piece, op);
-      turn.call_mpi(mpi::library().ireduce_scatter, all_blocks, piece.output,
+      turn.call_mpi(mpi::library().reduce_scatter, all_blocks, piece.output,
                     topology.node_shares(count).counts.data(), type, mpi_op, node.leaders());
     }
     Pattern deal = node.fan_out(0);
@@ -159,7 +186,7 @@ void scan(Turn& turn, const Payload& payload, const Operator& op, bool exclusive
   reduce_in_pieces(turn, payload, {kOneBlock, kOneBlock}, 1, [&](const Leaf& piece) {
     const mpi::Library& mpi = mpi::library();
     const auto [count, type, mpi_op] = Typed(piece, op);
-    turn.call_mpi(exclusive ? mpi.iexscan : mpi.iscan,
+    turn.call_mpi(exclusive ? mpi.exscan : mpi.scan,
                   piece.input == piece.output ? mpi.in_place() : piece.input, piece.output, count,
                   type, mpi_op, turn.communicator().everyone());
   });

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/buffer.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "fft/view.h"

@@ -74,6 +74,16 @@ class Function {
   void* address_;
 };
 
+// A call of one form does not match a call of the other.
+template <class... Parameters>
+struct Collective {
+  Collective(const Abi& abi, const char* blocking, const char* non_blocking)
+      : run(abi, blocking), start(abi, non_blocking) {}
+
+  Function<Parameters...> run;
+  Function<Parameters..., void*> start;
+};
+
 // Each function has MPI's parameters. A handle that MPI writes is a `void*` to room for either
 // width.
 struct Library {
@@ -81,6 +91,8 @@ struct Library {
   using Out = void*;
   using Ints = const int*;
   using UserFunction = void (*)(void*, void*, int*, void*);
+  using Reducing = Collective<In, Out, int, Handle, Handle, Handle>;
+  using Rooted = Collective<In, int, Handle, Out, int, Handle, int, Handle>;
 
   Abi abi;
   Function<In, int, Handle, int, int, Handle, Out> isend{abi, "MPI_Isend"};
@@ -91,18 +103,17 @@ struct Library {
   Function<Handle, int> abort{abi, "MPI_Abort"};
   Function<Out> cancel{abi, "MPI_Cancel"};
   Function<UserFunction, int, Out> op_create{abi, "MPI_Op_create"};
-  Function<Handle, Out> ibarrier{abi, "MPI_Ibarrier"};
-  Function<Out, int, Handle, int, Handle, Out> ibcast{abi, "MPI_Ibcast"};
-  Function<In, Out, int, Handle, Handle, Handle, Out> iallreduce{abi, "MPI_Iallreduce"};
-  Function<In, Out, int, Handle, Handle, Handle, Out> iscan{abi, "MPI_Iscan"};
-  Function<In, Out, int, Handle, Handle, Handle, Out> iexscan{abi, "MPI_Iexscan"};
-  Function<In, Out, int, Handle, Handle, int, Handle, Out> ireduce{abi, "MPI_Ireduce"};
-  Function<In, Out, Ints, Handle, Handle, Handle, Out> ireduce_scatter{abi, "MPI_Ireduce_scatter"};
-  Function<In, int, Handle, Out, Ints, Ints, Handle, Handle, Out> iallgatherv{abi,
-                                                                              "MPI_Iallgatherv"};
-  Function<In, int, Handle, Out, int, Handle, int, Handle, Out> igather{abi, "MPI_Igather"};
-  Function<In, int, Handle, Out, int, Handle, int, Handle, Out> iscatter{abi, "MPI_Iscatter"};
-  Function<In, int, Handle, Out, int, Handle, Handle, Out> ialltoall{abi, "MPI_Ialltoall"};
+  Collective<Handle> barrier{abi, "MPI_Barrier", "MPI_Ibarrier"};
+  Collective<Out, int, Handle, int, Handle> bcast{abi, "MPI_Bcast", "MPI_Ibcast"};
+  Reducing allreduce{abi, "MPI_Allreduce", "MPI_Iallreduce"};
+  Reducing scan{abi, "MPI_Scan", "MPI_Iscan"};
+  Reducing exscan{abi, "MPI_Exscan", "MPI_Iexscan"};
+  Collective<In, Out, int, Handle, Handle, int, Handle> reduce{abi, "MPI_Reduce", "MPI_Ireduce"};
+  Collective<In, Out, Ints, Handle, Handle, Handle> reduce_scatter{abi, "MPI_Reduce_scatter", "MPI_Ireduce_scatter"};
+  Collective<In, int, Handle, Out, Ints, Ints, Handle, Handle> allgatherv{abi, "MPI_Allgatherv", "MPI_Iallgatherv"};
+  Rooted gather{abi, "MPI_Gather", "MPI_Igather"};
+  Rooted scatter{abi, "MPI_Scatter", "MPI_Iscatter"};
+  Collective<In, int, Handle, Out, int, Handle, Handle> alltoall{abi, "MPI_Alltoall", "MPI_Ialltoall"};
 
   In in_place() const { return reinterpret_cast<In>(abi.in_place); }
   Handle datatype(Dtype dtype) const { return abi.datatypes[index_of(dtype)]; }

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <span>
 
+#include "base/buffer.h"
 #include "base/bytes.h"
 #include "base/cache.h"
 #include "base/clock.h"

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/buffer.h"
 #include "base/bytes.h"
 #include "base/settings.h"
 #include "mpi/library.h"
@@ -33,7 +34,7 @@ struct CommunicatorParts {
   mpi::Handle leaders;               // of the nodes; valid on those ranks
   std::vector<std::byte*> segments;  // of the shared window, zeroed, one for each rank of the node
   std::size_t chunk_bytes = 0;
-  bool crowded = false;        // the node has more ranks than cores
+  bool crowded = false;        // some node has more ranks than cores; the same on all ranks
   int first_tag = 0;           // of the 32768 that we use on `everyone`
   std::int64_t id = 0;         // the same on all ranks
   std::vector<int> members{};  // as the watch numbers them; empty if there is none

@@ -190,17 +190,14 @@ void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Trans
 
 Ticket start_exchange(Turn& turn, std::span<const Transfer> sends,
                       std::span<const Transfer> receives, Packer& packer) {
-  // Ranks that disagree on the call match nothing, and the watch says why.
-  const auto tag = static_cast<int>(turn.label() >> 33U);
   return turn.communicator().mailbox().requests().start(turn, [&](Request& request) {
     for (std::size_t index = 0; index < sends.size(); ++index) {
       const Transfer& send = sends[index];
       std::byte* packed = request.allocate(send.bytes);
       packer.pack(index, 0, {packed, send.bytes});
-      Leaf leaf{packed, nullptr, send.bytes};
-      request.send(turn, Channel::kCollective, Payload(leaf), {send.peer, tag}, /*lent=*/true);
+      request.send_in_collective(turn, send.peer, {packed, send.bytes});
     }
-    for (const Transfer& from : receives) request.receive(Channel::kCollective, {from.peer, tag});
+    for (const Transfer& from : receives) request.receive_in_collective(turn, from.peer);
   });
 }
 

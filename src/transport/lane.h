@@ -78,8 +78,9 @@ class Lane {
     if (!next_slot_.empty()) get_in_step();
     Peer& from = peers_[peer];
     Slot& slot = slot_at(from.inbox, from.taken);
-    cache::fetch_for_reading(slot.bytes(), from.likely_bytes);
     if (slot.position.load(std::memory_order_acquire) != from.taken + 1) return {};
+    // Any earlier, and this would take the lines from a sender that is still writing them.
+    cache::fetch_for_reading(slot.bytes(), from.likely_bytes);
     from.known_taken = std::max(from.known_taken, slot.taken);
     const bool is_inline = slot.size <= inline_bytes_;
     from.likely_bytes = is_inline ? sizeof(Slot) + slot.size : 0;

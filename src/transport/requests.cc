@@ -21,6 +21,15 @@ constexpr int kRoundsBeforeRest = 50;
 
 }  // namespace
 
+void Request::send_in_collective(Turn& turn, int peer, std::span<const std::byte> data) {
+  Leaf leaf{data.data(), nullptr, data.size()};
+  send(turn, Channel::kCollective, Payload(leaf), {peer, turn.tag()}, /*lent=*/true);
+}
+
+void Request::receive_in_collective(const Turn& turn, int peer) {
+  receive(Channel::kCollective, {peer, turn.tag()});
+}
+
 void Request::send(Turn& turn, Channel channel, const Payload& payload, Address to, bool lent) {
   Sender sender(inbox, turn, payload, channel, to, lent);
   sent_derivative_tag = sender.derivative_tag();

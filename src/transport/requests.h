@@ -40,6 +40,9 @@ struct Request {
   void receive(Channel channel, Address from) {
     inbox.add(claims.emplace_back(Claim{from, channel}));
   }
+  // The data must be the request's own.
+  void send_in_collective(Turn& turn, int peer, std::span<const std::byte> data);
+  void receive_in_collective(const Turn& turn, int peer);
   std::byte* allocate(std::size_t bytes) { return memory.emplace_back().reserve(bytes); }
 
   bool advance();

@@ -39,6 +39,8 @@ class Turn {
   // For set-up that goes before a call, under that call's name.
   void leave_out_of_stats() { is_counted_ = false; }
   std::uint64_t label() const { return label_; }
+  // For its messages in the mailbox. Ranks that disagree match nothing, and the watch says why.
+  int tag() const { return static_cast<int>(label_ >> 33U); }
   // This call's place in the journal, or 0 if it is not collective.
   std::uint64_t number() const {
     return kind_ == Kind::kCollective ? communicator_.group().journal.count() : 0;
@@ -78,14 +80,20 @@ class Turn {
   // The same for one that nobody waits for yet. Null if the call needs no handshake.
   std::unique_ptr<Handshake> begin_handshake(bool among_leaders = false);
 
-  // Runs a non-blocking MPI collective, whose last argument is the communicator, to its end.
-  template <class Function, class... Arguments>
-  void call_mpi(const Function& function, Arguments... arguments) {
-    mpi::Request request;
+  // Runs an MPI collective, whose last argument is the communicator. Libraries tune the blocking
+  // form far better, but it may not yield a core that another rank needs.
+  template <class Collective, class... Arguments>
+  void call_mpi(const Collective& collective, Arguments... arguments) {
     lend_arrays_to_mpi();
     prepare_for_collective(std::get<sizeof...(Arguments) - 1>(std::tie(arguments...)));
-    function(arguments..., request.start());
-    wait([&] { return request.done(); });
+    if (communicator_.crowded()) {
+      mpi::Request request;
+      collective.start(arguments..., request.start());
+      wait([&] { return request.done(); });
+    } else {
+      const Blocked blocked(*this);
+      collective.run(arguments...);
+    }
   }
 
   // How the watch is to see a wait in this call.
@@ -145,6 +153,22 @@ class Turn {
   };
 
  private:
+  // While it exists, this thread cannot speak for itself, so the watch does.
+  class Blocked {
+   public:
+    explicit Blocked(Turn& turn) : turn_(turn) { turn.communicator_.group().blocked_in.store(turn.number(), std::memory_order_release); }
+    Blocked(const Blocked&) = delete;
+    Blocked& operator=(const Blocked&) = delete;
+    ~Blocked() {
+      turn_.communicator_.group().blocked_in.store(0, std::memory_order_release);
+      turn_.waiting_ticks_ += ticks() - first_tick_;
+    }
+
+   private:
+    Turn& turn_;
+    std::uint64_t first_tick_ = ticks();
+  };
+
   [[noreturn]] void abandon();
 
   Communicator& communicator_;

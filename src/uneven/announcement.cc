@@ -62,7 +62,7 @@ std::vector<Notice> trade_notices(Turn& turn, const std::vector<Share>& shares) 
   };
   for (mpi::Request& send : sends) listen_until_done(send);
   mpi::Request barrier;
-  mpi.ibarrier(everyone, barrier.start());
+  mpi.barrier.start(everyone, barrier.start());
   listen_until_done(barrier);
   receive.cancel();
   if (arriving.rows != 0) notices.push_back(arriving);  // it was matched, so it completed instead

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "base/buffer.h"
 #include "base/bytes.h"
 #include "kernels/row_copy.h"
 

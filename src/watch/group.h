@@ -69,6 +69,7 @@ struct Group {
   bool has_collectives;
   bool has_outsiders;
   Journal journal;
+  std::atomic<std::uint64_t> blocked_in = 0;  // the call whose thread is inside MPI, or 0
   TrafficTable traffic;
   // Long messages to this rank, which may be arriving while it waits for something else.
   Counter parcels_begun;

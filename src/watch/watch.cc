@@ -10,6 +10,7 @@
 #include "base/settings.h"
 #include "base/threads.h"
 #include "watch/errors.h"
+#include "watch/interrupts.h"
 
 namespace jaxmpi {
 namespace {
@@ -82,6 +83,7 @@ void Watch::run() {
 
 void Watch::step() {
   try {
+    mind_blocked_calls();
     // One test may only take a note in from the network, and leave it for the next to match.
     for (int attempt = 0; attempt < 3; ++attempt) {
       while (const std::optional<Note> note = post_.receive()) read(*note);
@@ -144,6 +146,23 @@ void Watch::read(const Note& note) {
     case Topic::kFloorIsYours:
       floor_is_ours_ = true;
       break;
+  }
+}
+
+void Watch::mind_blocked_calls() {
+  for (const std::shared_ptr<Group>& group : groups_) {
+    const std::uint64_t number = group->blocked_in.load(std::memory_order_acquire);
+    Blocked& seen = blocked_[group.get()];
+    if (number != seen.number) {
+      waits_.erase(seen.serial);
+      seen = {number, 0, interrupts_so_far()};
+    } else if (const auto entry = group->journal.at(number)) {
+      const std::string text = site_at(entry->site).text();
+      if (seen.serial == 0) {
+        seen.serial = enter_wait({group->id, number, {}, {}, text, group->has_outsiders}, Clock::now());
+      }
+      if (seen.interrupts != interrupts_so_far()) end_job("KeyboardInterrupt in " + text);
+    }
   }
 }
 
@@ -260,6 +279,8 @@ void Watch::remove(const std::shared_ptr<Group>& group) {
     agreement_.remove(*group);
   }
   count_derivatives(*group);
+  waits_.erase(blocked_[group.get()].serial);
+  blocked_.erase(group.get());
   groups_.erase(group);
 }
 
@@ -274,6 +295,10 @@ std::uint64_t Watch::begin_wait(LongWait wait, Clock::time_point since) {
     wait.may_end_unseen = true;
   }
   const Lock lock(mutex_);
+  return enter_wait(std::move(wait), since);
+}
+
+std::uint64_t Watch::enter_wait(LongWait wait, Clock::time_point since) {
   wait.serial = ++waits_begun_;
   waits_.emplace(waits_begun_, OwnWait{std::move(wait), since});
   return waits_begun_;
@@ -334,7 +359,7 @@ void Watch::take_leave() {
 
 void Watch::meet_everyone(Lock& lock) {
   mpi::Request barrier;
-  mpi::library().ibarrier(communicator_, barrier.start());
+  mpi::library().barrier.start(communicator_, barrier.start());
   step_until(lock, [&] { return barrier.done() && post_.is_flushed(); });
 }
 

@@ -59,6 +59,12 @@ class Watch {
     int nudges = 0;
     bool is_reported = false;
   };
+  // A call that has been seen inside MPI.
+  struct Blocked {
+    std::uint64_t number = 0;
+    std::uint64_t serial = 0;  // of its wait
+    unsigned interrupts = 0;
+  };
   struct Derivatives {
     std::uint64_t sent = 0;
     std::uint64_t received = 0;
@@ -70,7 +76,9 @@ class Watch {
   void run();
   void step();
   void read(const Note& note);
+  void mind_blocked_calls();
   void mind_waits();
+  std::uint64_t enter_wait(LongWait wait, Clock::time_point since);
   void stand_in_for_census(OwnWait& own);
   State own_state(std::uint64_t roll);
   void check_derivatives();
@@ -99,6 +107,7 @@ class Watch {
   Agreement agreement_;
   std::optional<Census> census_;
   std::set<std::shared_ptr<Group>> groups_;
+  std::map<const Group*, Blocked> blocked_;
   std::map<std::uint64_t, OwnWait> waits_;
   std::uint64_t waits_begun_ = 0;
   bool exited_ = false;
