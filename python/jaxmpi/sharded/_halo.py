@@ -1,8 +1,9 @@
 """Ghost cells around each shard of a global array."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,24 @@ from jaxmpi._operation import Type
 from jaxmpi.sharded._blocks import Blocks
 from jaxmpi.sharded._primitive import GlobalCall, GlobalOperation, bind
 from jaxmpi.sharded._specs import Placement, Spec, grid_of, names_in, partition_of, spec_of
+
+
+class _Strip(NamedTuple):
+    cells: Any
+    start: int
+    axis: int
+
+
+def _write(x: Any, strips: list[_Strip]) -> Any:
+    for cells, start, axis in strips:
+        x = jax.lax.dynamic_update_slice_in_dim(x, cells, start, x.ndim + axis)
+    return x
+
+
+def _read(x: Any, strips: list[_Strip], axis: int, start: int, size: int) -> Any:
+    """A slice of `x`, as it would be with these strips along other axes written."""
+    parts = [strip._replace(cells=_cut(strip.cells, start, size, axis)) for strip in strips]
+    return _write(_cut(x, start, size, axis), parts)
 
 
 @dataclass(frozen=True)
@@ -39,32 +58,33 @@ class Ghosts:
         return jax.linear_transpose(partial(self.pad, widths=widths), like)(x)[0]
 
     def update_halo(self, x: Any, widths: Shape) -> Any:
-        """Axis by axis, so that later strips carry the corners."""
+        """Axis by axis, so that later strips carry the corners. All are written at the end: XLA
+        would copy the block each time that a strip was read from it between two writes."""
         inside = self._inside(widths)
+        written: list[_Strip] = []
         for axis, (width, length) in enumerate(zip(widths, self.block, strict=True)):
             if not (width and length):
                 continue
-            place = x.ndim - len(widths) + axis
-            for start, strip in self._strips(x, place, axis, width):
+            place = axis - len(widths)
+            read = partial(_read, x, list(written), place)
+            for start, strip in self._strips(read, axis, width):
                 if inside:
-                    cut = partial(
-                        _cut, start=start, size=strip.shape[place], axis=axis - len(widths)
-                    )
-                    strip = jnp.where(reduce(jnp.logical_and, map(cut, inside)), strip, cut(x))
-                x = jax.lax.dynamic_update_slice_in_dim(x, strip, start, place)
-        return x
+                    size = strip.shape[place]
+                    masks = (_cut(mask, start, size, place) for mask in inside)
+                    strip = jnp.where(reduce(jnp.logical_and, masks), strip, read(start, size))
+                written.append(_Strip(strip, start, place))
+        return _write(x, written)
 
     def clear_walls(self, x: Any, widths: Shape) -> Any:
         inside = self._inside(widths)
         return jnp.where(reduce(jnp.logical_and, inside), x, jnp.zeros_like(x)) if inside else x
 
-    def _strips(self, x: Any, place: int, axis: int, width: int) -> list[tuple[int, Any]]:
+    def _strips(self, read: Callable[[int, int], Any], axis: int, width: int) -> list[tuple[int, Any]]:
         """Where each starts, and its cells. A wide halo reaches past the nearest neighbour."""
         length, strips = self.block[axis], []
         for distance, reached in enumerate(range(0, width, length), 1):
             size = min(length, width - reached)
-            first = jax.lax.slice_in_dim(x, width, width + size, axis=place)
-            last = jax.lax.slice_in_dim(x, width + length - size, width + length, axis=place)
+            first, last = read(width, size), read(width + length - size, size)
             strips.append((width - reached - size, self._shift(last, axis, distance)))
             strips.append((width + length + reached, self._shift(first, axis, -distance)))
         return strips
