@@ -3,7 +3,6 @@ project(jaxmpi LANGUAGES CXX)
 
 option(JAXMPI_EXTENSION "Build the Python extension" ON)
 option(JAXMPI_TESTS "Build the C++ tests" OFF)
-set(JAXMPI_TEST_FILES "*.cc" CACHE STRING "The files of tests/cpp to build")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -52,7 +51,7 @@ endif()
 
 if(JAXMPI_TESTS)
   find_package(GTest QUIET REQUIRED)
-  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/${JAXMPI_TEST_FILES})
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cc)
   add_executable(jaxmpi_tests ${test_sources})
   target_compile_options(jaxmpi_tests PRIVATE -O1)
   target_link_libraries(jaxmpi_tests PRIVATE jaxmpi GTest::gtest_main)

@@ -7,6 +7,7 @@ local_dir=$root/.local
 builder=$local_dir/builder
 python=$local_dir/venv/bin/python
 unset PYTHONPATH # it could hide the installed package
+unset PYTHONDONTWRITEBYTECODE # every rank of every job would compile JAX anew
 
 say() { printf '\n== %s\n' "$*" >&2; }
 

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # Sourced after environment.sh. The test suites, for the environment of $python.
 
-all_suites=(cpp jobs ranks-1 ranks-2 ranks-3 ranks-4 two-nodes six-ranks)
+all_suites=(cpp jobs devices ranks-1 ranks-2 ranks-3 ranks-4 two-nodes six-ranks)
 suite_seconds=1200
 pytest=(-m pytest --quiet -p no:cacheprovider)
 
@@ -11,7 +11,7 @@ on_ranks() { limited "$suite_seconds" "$python" -m jaxmpi run -n "$1" "${pytest[
 run_suite() {
   case $1 in
     cpp) limited "$suite_seconds" "$local_dir/build/jaxmpi_tests" --gtest_brief=1 ;;
-    jobs) limited "$suite_seconds" "$python" "${pytest[@]}" tests/jobs ;;
+    jobs | devices) limited "$suite_seconds" "$python" "${pytest[@]}" "tests/$1" ;;
     ranks-*) on_ranks "${1#ranks-}" tests/ranks ;;
     two-nodes) JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks ;;
     six-ranks) on_ranks 6 tests/ranks/test_{decomposed,fft}.py -k random ;;

@@ -39,6 +39,6 @@ def objection(runtime: str) -> str:
         aware.value = query()
         # Before version 5 that says how it was built, and conda's build has the support off.
         switched_on = os.environ.get(_OPEN_MPI_SWITCH, "").lower() in ("1", "true")
-        if aware and MPI.get_vendor() < ("Open MPI", (5,)) and not switched_on:
+        if aware and MPI.get_vendor() < ("Open MPI", (5, 0, 0)) and not switched_on:
             return f"this Open MPI cannot say if it is GPU-aware; set {_OPEN_MPI_SWITCH}=1"
     return "" if aware else f"{library_name()} is not GPU-aware"

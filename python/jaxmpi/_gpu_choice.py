@@ -8,7 +8,7 @@ import jax
 
 from jaxmpi import _core
 from jaxmpi._communicator import world
-from jaxmpi._jax import xla_bridge
+from jaxmpi._jax import setting, xla_bridge
 from jaxmpi._mpi import MPI
 from jaxmpi._options import settings
 
@@ -68,7 +68,7 @@ def _device_count(platform: str) -> int:
 
 
 def _stop_preallocation() -> None:
-    options = jax.config.jax_pjrt_client_create_options or {}
+    options = setting("pjrt_client_create_options") or {}
     if isinstance(options, dict) and not any(map(os.environ.get, _MEMORY_VARIABLES)):
         jax.config.update("jax_pjrt_client_create_options", {"preallocate": False} | options)
 
@@ -76,7 +76,7 @@ def _stop_preallocation() -> None:
 def choose_before_start(platform: str) -> None:
     """For a plugin that JAX has loaded and is about to start."""
     flag = f"jax_{platform}_visible_devices"
-    wanted = {"", "gpu", platform} & set((jax.config.jax_platforms or "").split(","))
+    wanted = {"", "gpu", platform} & set((setting("platforms") or "").split(","))
     if _RIVALS == 1 or not settings["choose_gpu"] or not wanted:
         return
     if jax.config.values.get(flag) != "all" or not (count := _device_count(platform)):
@@ -91,5 +91,5 @@ def choose_after_start() -> None:
     if _RIVALS == 1 or not settings["choose_gpu"] or not xla_bridge.backends_are_initialized():
         return
     devices = jax.local_devices()
-    if len(devices) > 1 and devices[0].platform != "cpu" and jax.config.jax_default_device is None:
+    if len(devices) > 1 and devices[0].platform != "cpu" and setting("default_device") is None:
         jax.config.update("jax_default_device", devices[_PLACE % len(devices)])

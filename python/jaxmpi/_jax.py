@@ -124,8 +124,13 @@ def lower_jaxpr(ctx: Any, jaxpr: Any, tokens: Any, operands: Sequence[Any]) -> t
 
 
 def ir_type(ctx: Any, aval: Any) -> Any:
-    takes_context = mlir.aval_to_ir_type.__code__.co_argcount == 2
-    return mlir.aval_to_ir_type(*(ctx.module_context,) * takes_context, aval)
+    convert: Callable[..., Any] = mlir.aval_to_ir_type
+    return convert(ctx.module_context, aval) if convert.__code__.co_argcount == 2 else convert(aval)
+
+
+def setting(name: str) -> Any:
+    """As this thread sees it."""
+    return getattr(jax.config, f"jax_{name}")
 
 
 def has_plugin(platform: str) -> bool:

@@ -36,7 +36,8 @@ def _as_array(leaf: Any, where: str, readable: bool) -> Any:
     if isinstance(leaf, Unread | jax.ShapeDtypeStruct):
         if readable:
             raise TypeError(f"{where} is a ShapeDtypeStruct, but this rank must send its values")
-        return jnp.zeros(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True))
+        dtype: Any = jax.dtypes.canonicalize_dtype(leaf.dtype, True)
+        return jnp.zeros(leaf.shape, dtype)
     if getattr(leaf, "dtype", None) == jax.dtypes.float0:
         return leaf
     if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | complex):
@@ -98,4 +99,4 @@ class Leaves:
         return Origin(name, f"as {', '.join(labels)}" if any(labels) else "")
 
     def rebuild(self, results: Arrays) -> Any:
-        return self._tree.unflatten(list(map(_restored, results, self.originals)))
+        return jax.tree.unflatten(self._tree, map(_restored, results, self.originals))

@@ -38,7 +38,7 @@ def _is_free_to_write(value: Any) -> bool:
         if producer.name != "stablehlo.reshape":
             return producer.name != "stablehlo.constant"
         value = producer.operands[0]
-    function = value.owner.owner.operation
+    function: Any = value.owner.owner.operation
     if function.name != "func.func" or function.attributes["sym_name"].value != "main":
         return True
     if "arg_attrs" not in function.attributes:

@@ -59,7 +59,7 @@ class Message(Operation):
     def tangents(self, run: Run, tangents: Arrays, controls: Arrays, results: Arrays) -> Arrays:
         incoming = inexact(self.incoming)
         addresses = derivative_addresses(
-            *controls, results[-1], sends=bool(tangents), receives=bool(incoming)
+            controls[0], results[-1], sends=bool(tangents), receives=bool(incoming)
         )
         return run(Message(self.comm, incoming, True), tangents, addresses)[:-1]
 

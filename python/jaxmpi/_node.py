@@ -72,7 +72,7 @@ def _open_window(node: MPI.Intracomm, chunk_bytes: int) -> MPI.Win:
     info = MPI.Info.Create({"alloc_shared_noncontig": "true"})
     window = MPI.Win.Allocate_shared(_core.segment_bytes(node.size, chunk_bytes), 1, info, node)
     info.Free()
-    np.frombuffer(window.Shared_query(node.rank)[0], np.uint8).fill(0)
+    np.asarray(window.Shared_query(node.rank)[0]).fill(0)
     return window
 
 

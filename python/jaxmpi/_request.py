@@ -89,7 +89,9 @@ class _Half(Operation):
 
     def tangents(self, run: Run, tangents: Arrays, controls: Arrays, results: Arrays) -> Arrays:
         halves = self.halves
-        addresses = halves.addresses_of_tangents(*controls, results[-1], matched=self.ends_request)
+        addresses = halves.addresses_of_tangents(
+            controls[0], results[-1], matched=self.ends_request
+        )
         return run(replace(self, halves=halves.for_tangents()), tangents, addresses)[:-1]
 
     def adjoint(self, run: Run, cotangents: Arrays, controls: Arrays, leaves: Types) -> Arrays:

@@ -37,7 +37,9 @@ def _with_tracers(argument: Any, tracers: Any) -> Any:
     leaves, tree = jax.tree.flatten(argument)
     if not any(isinstance(leaf, core.Tracer) for leaf in leaves):
         return argument  # a static one, which must stay the very same object
-    return tree.unflatten([next(tracers) if isinstance(x, core.Tracer) else x for x in leaves])
+    return jax.tree.unflatten(
+        tree, [next(tracers) if isinstance(x, core.Tracer) else x for x in leaves]
+    )
 
 
 def sealed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,7 +47,7 @@ def sealed(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def traced(*args: Any, **kwargs: Any) -> Any:
-        if jax.config.jax_disable_jit:
+        if _jax.setting("disable_jit"):
             return function(*args, **kwargs)
 
         def flat(*tracers: Any) -> Any:
@@ -69,8 +71,8 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """`jax.jit`, with the same arguments, at the cost of a call that does not communicate."""
     if function is None:
         return functools.partial(jit, **options)
-    nested = jax.jit(function, **options)
-    outermost = jax.jit(sealed(function), **options)
+    nested: Any = jax.jit(function, **options)
+    outermost: Any = jax.jit(sealed(function), **options)
     # What `trace_state_clean` asks, in a quarter of its time.
     trace, outside = core.trace_state_strong_ref, (core.eval_trace, None)
 

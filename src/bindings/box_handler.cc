@@ -66,8 +66,8 @@ Prepared prepare(const Call& call) {
   std::vector<std::size_t> source_bytes;
   std::vector<std::size_t> target_bytes;
   for (std::size_t index = 0; index < description.batches.size(); ++index) {
-    const Field& field = fields.emplace_back(
-        Field{call.operand(index).dtype, description.batches[index], description.components[index]});
+    const Field& field = fields.emplace_back(Field{
+        call.operand(index).dtype, description.batches[index], description.components[index]});
     source_bytes.push_back(field.batch * product(plan.source_shape) * field.cell_bytes());
     target_bytes.push_back(field.batch * product(plan.target_shape) * field.cell_bytes());
   }

@@ -98,7 +98,8 @@ constexpr std::size_t kLargestCopiedBytes = std::size_t{32} << 10U;
 bool has_device_form(const Call& call) {
   const Collective collective = collective_of(call);
   if (collective == kBarrier || collective == kScan || collective == kExclusiveScan) return false;
-  if (collective != kAllreduce && collective != kReduce && collective != kReduceScatter) return true;
+  if (collective != kAllreduce && collective != kReduce && collective != kReduceScatter)
+    return true;
   const Operator op = operator_of(call);
   return !op.user_defined && std::ranges::all_of(call.results, [&](const Array& array) {
     return device::can_fold(array.dtype, op.reduction);

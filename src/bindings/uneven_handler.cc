@@ -42,7 +42,7 @@ void check_one_for_each_rank(const Turn& turn, std::ptrdiff_t counts) {
 struct KnownCounts {
   KnownCounts(const Call& call, const Turn& turn)
       : each(call.attributes.subspan(call.result_count())),
-        total(std::accumulate(each.begin(), each.end(), std::size_t{0})) {
+        total(std::accumulate(each.begin(), each.end(), std::int64_t{0})) {
     check_one_for_each_rank(turn, std::ssize(each));
     own = each[turn.rank()];
   }

@@ -35,7 +35,8 @@ void pass_along(Turn& turn, const Payload& payload, Partners partners) {
   const auto address = [&](Ranks ranks) {
     return ranks.size() == 0 ? Address{} : Address{ranks.begin, turn.tag()};
   };
-  turn.communicator().mailbox().send_and_receive(turn, Channel::kCollective, payload, address(target), payload, address(source));
+  turn.communicator().mailbox().send_and_receive(turn, Channel::kCollective, payload,
+                                                 address(target), payload, address(source));
 }
 
 void barrier(Turn& turn) {

@@ -69,7 +69,8 @@ void send_to_everyone(Turn& turn, const Payload& payload, Request& request) {
   }
 }
 
-void fold_from_everyone(const Turn& turn, const Payload& payload, Fold fold, const Request& request) {
+void fold_from_everyone(const Turn& turn, const Payload& payload, Fold fold,
+                        const Request& request) {
   std::vector<const std::byte*> terms;
   for (const Claim& claim : request.claims) terms.push_back(claim.letter.front().data.data());
   terms.insert(terms.begin() + turn.rank(), request.memory.front().data());
@@ -109,7 +110,7 @@ Ticket start_allreduce(Turn& turn, const Payload& payload, const Operator& op) {
                       everyone = turn.communicator().everyone()](Request& started) {
       for (const auto& [data, typed] : pieces) {
         mpi::library().allreduce.start(mpi::library().in_place(), data, typed.count, typed.type,
-                                  typed.op, everyone, started.collectives.new_request());
+                                       typed.op, everyone, started.collectives.new_request());
       }
     };
   });
@@ -117,7 +118,8 @@ Ticket start_allreduce(Turn& turn, const Payload& payload, const Operator& op) {
 
 void finish_allreduce(Turn& turn, Ticket ticket, const Payload& payload, const Operator& op) {
   const Request request = turn.communicator().mailbox().requests().finish(turn, ticket);
-  if (goes_directly(turn, payload, op)) return fold_from_everyone(turn, payload, fold_of(turn, op), request);
+  if (goes_directly(turn, payload, op))
+    return fold_from_everyone(turn, payload, fold_of(turn, op), request);
   const std::byte* kept = request.memory.front().data();
   const int divisor = fold_of(turn, op).divisor;
   reduce_in_pieces(turn, payload, {kNoBlock, kOneBlock}, divisor, [&](const Leaf& piece) {

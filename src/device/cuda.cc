@@ -110,7 +110,7 @@ class CudaDevice final : public device::Device {
  private:
   // The driver has copied the parameter by the time it returns.
   template <class Parameter>
-  void launch(Kernel Kernels::*kernel, Parameter parameter) {
+  void launch(Kernel Kernels::* kernel, Parameter parameter) {
     if (parameter.count == 0) return;
     if (kernels_.copy == nullptr) kernels_ = kernels_of(context_);
     void* address = &parameter;

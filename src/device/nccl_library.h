@@ -20,15 +20,15 @@ inline constexpr int kFloat32 = 7;
 inline constexpr int kFloat64 = 8;
 inline constexpr int kSum = 0;
 
-#define JAXMPI_NCCL_FUNCTIONS(ROW)                                                     \
-  ROW(unique_id, ncclGetUniqueId, UniqueId*)                                           \
-  ROW(join, ncclCommInitRank, Comm*, int, UniqueId, int)                               \
-  ROW(destroy, ncclCommDestroy, Comm)                                                  \
-  ROW(async_error, ncclCommGetAsyncError, Comm, int*)                                  \
-  ROW(send, ncclSend, const void*, std::size_t, int, int, Comm, Stream)                \
-  ROW(receive, ncclRecv, void*, std::size_t, int, int, Comm, Stream)                   \
+#define JAXMPI_NCCL_FUNCTIONS(ROW)                                                       \
+  ROW(unique_id, ncclGetUniqueId, UniqueId*)                                             \
+  ROW(join, ncclCommInitRank, Comm*, int, UniqueId, int)                                 \
+  ROW(destroy, ncclCommDestroy, Comm)                                                    \
+  ROW(async_error, ncclCommGetAsyncError, Comm, int*)                                    \
+  ROW(send, ncclSend, const void*, std::size_t, int, int, Comm, Stream)                  \
+  ROW(receive, ncclRecv, void*, std::size_t, int, int, Comm, Stream)                     \
   ROW(allreduce, ncclAllReduce, const void*, void*, std::size_t, int, int, Comm, Stream) \
-  ROW(start_group, ncclGroupStart)                                                     \
+  ROW(start_group, ncclGroupStart)                                                       \
   ROW(end_group, ncclGroupEnd)
 
 struct Library {

@@ -46,8 +46,9 @@ struct Complex {
 // Calls `body` with 0 to N - 1 as constants, so that arrays indexed by them stay in registers.
 template <int N, class Body>
 void unrolled(Body body) {
-  [&]<int... I>(std::integer_sequence<int, I...>) { (body(std::integral_constant<int, I>{}), ...); }
-  (std::make_integer_sequence<int, N>{});
+  [&]<int... I>(std::integer_sequence<int, I...>) {
+    (body(std::integral_constant<int, I>{}), ...);
+  }(std::make_integer_sequence<int, N>{});
 }
 
 inline constexpr std::array kRadices = {2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 13, 15, 16, 20};

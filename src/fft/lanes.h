@@ -188,8 +188,7 @@ class Lanes {
   static Vector shuffle(const Vector& a, const Vector& b) {
     return [&]<int... I>(std::integer_sequence<int, I...>) {
       return __builtin_shufflevector(a, b, Pick(I)...);
-    }
-    (std::make_integer_sequence<int, kCount>{});
+    }(std::make_integer_sequence<int, kCount>{});
   }
 
   // In each `Span` lanes: the even (0) or odd (1) runs of `Run` lanes of a, then those of b.

@@ -33,11 +33,13 @@ class Sweeps {
       unrolled<kRadices.size()>([&](auto i) {
         constexpr int kRadix = kRadices[i];
         if (radix != kRadix) return;
+        // NOLINTBEGIN(misc-redundant-expression): it overlooks the template arguments
         const bool last = sweep.stride == 1;
         sweep.in_place = last ? L::template compiled<apply<kRadix, true, false>>()
                               : L::template compiled<apply<kRadix, false, false>>();
         sweep.at_end = last ? L::template compiled<apply<kRadix, true, true>>()
                             : L::template compiled<apply<kRadix, false, true>>();
+        // NOLINTEND(misc-redundant-expression)
       });
       for (Index k = 0; k < radix; ++k) sweep.roots.push_back(root<T>(k, radix));
       for (Index j = 0; j < sweep.stride; ++j) {

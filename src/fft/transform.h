@@ -13,7 +13,7 @@ namespace jaxmpi::fft {
 
 struct TransformSpec {
   Decomposition physical;
-  std::vector<int> axes;           // if `real`, the last of these is the real one
+  std::vector<int> axes;                // if `real`, the last of these is the real one
   std::vector<int> spectral_grid = {};  // empty: as the route ends
   bool real = false;
   bool is_double = false;

@@ -38,7 +38,7 @@ bool share_rows(const Move& first, const Move& second, const Field& field) {
 
 // One end of each move. The two ends of a row lie in the same or the next cache line, so a pair of
 // faces across the last axis becomes one box, which visits each row once.
-std::vector<StridedBox> boxes_at(Indices Move::*end, std::span<const Move> moves,
+std::vector<StridedBox> boxes_at(Indices Move::* end, std::span<const Move> moves,
                                  const Indices& array_shape, const Field& field) {
   std::vector<StridedBox> boxes;
   for (std::size_t index = 0; index < moves.size(); ++index) {
@@ -53,7 +53,7 @@ std::vector<StridedBox> boxes_at(Indices Move::*end, std::span<const Move> moves
 }
 
 // The widest dtype goes first, which keeps every element of the message aligned.
-PackedBoxes message_at(Indices Move::*end, std::span<const Move> moves, const Indices& array_shape,
+PackedBoxes message_at(Indices Move::* end, std::span<const Move> moves, const Indices& array_shape,
                        std::span<const Field> fields) {
   std::vector<std::size_t> order(fields.size());
   std::iota(order.begin(), order.end(), 0);
@@ -187,7 +187,8 @@ class BoxExchange::Adder final : public Copier {
     }
     owner_.add(owner_.incoming_[due_], targets_, offset, piece);
     std::size_t added = offset + piece.size();
-    while (added == owner_.receives_[due_].bytes && ++due_ < held_.size()) {
+    while (added == owner_.receives_[due_].bytes) {
+      if (++due_ >= held_.size()) break;
       owner_.add(owner_.incoming_[due_], targets_, 0, held_[due_]);
       added = held_[due_].size();
     }

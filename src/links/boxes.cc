@@ -41,8 +41,8 @@ void DeviceBoxes::deliver(const PackedBoxes& message, Range range, std::size_t o
     }
     std::byte* own = sums + (part.start + begin - range.begin);
     copy_range(device, part.pack, target, 0, sums, shift, begin, end);
-    device::fold(device, {own, arrived - sums}, 2, own, end - begin,
-                 boxes_.sums_[part.array].dtype, Reduction::kSum);
+    device::fold(device, {own, arrived - sums}, 2, own, end - begin, boxes_.sums_[part.array].dtype,
+                 Reduction::kSum);
     copy_range(device, part.unpack, sums, shift, target, 0, begin, end);
   };
   message.for_each_part(range.begin, range.size(), deliver_part);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <tuple>
 
 #include "device/launches.h"
 #include "links/notes.h"
@@ -36,7 +37,8 @@ void check_seats(Path path, const std::vector<Seat>& seats) {
       fail("ranks 0 and ", rank, " are on different hosts");
     }
     const auto [first, is_new] = rank_on.emplace(seats[rank].device, rank);
-    if (path == Path::kNccl && !is_new) fail("ranks ", first->second, " and ", rank, " share a GPU");
+    if (path == Path::kNccl && !is_new)
+      fail("ranks ", first->second, " and ", rank, " share a GPU");
   }
 }
 
@@ -155,8 +157,8 @@ Choice::Choice(Turn& turn, Device& device, Path wanted, std::size_t box_bytes)
     }
     link_.reset();
     if (is_forced()) {
-      fail("device_path is '", name_of(path),
-           "', which cannot be used: ", objection, ". With 'auto', another path is taken");
+      fail("device_path is '", name_of(path), "', which cannot be used: ", objection,
+           ". With 'auto', another path is taken");
     }
     objections_.emplace_back(path, std::move(objection));
   }
@@ -169,15 +171,16 @@ Choice::~Choice() {
     link_.reset();
     last_device_->leave();
   } catch (const std::exception&) {
-    static_cast<void>(link_.release());  // the device has failed, and may still be using it
+    std::ignore = link_.release();  // the device has failed, and may still be using it
   }
 }
 
 void Choice::begin_use(Device& device) {
   if (&device == last_device_) return;
   if (!device.shares_memory_with(*last_device_)) {
-    fail("this rank has used the communicator on another of its GPUs; give each GPU its own with "
-         "dup(), or set device_path='whole'");
+    fail(
+        "this rank has used the communicator on another of its GPUs; give each GPU its own with "
+        "dup(), or set device_path='whole'");
   }
   last_device_->wait_for(last_mark_);
   last_device_ = &device;
@@ -186,7 +189,7 @@ void Choice::begin_use(Device& device) {
 Passage::~Passage() {
   try {
     choice_.end_use();
-  } catch (const std::exception&) {
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The device has failed, which XLA reports as soon as it uses the stream.
   }
 }

@@ -18,8 +18,8 @@ class MpiLink final : public Link {
     auto request = requests.begin();
     const auto start = [&](const auto& function, std::byte* box, const Parcel& parcel) {
       function(box + parcel.offset, static_cast<int>(parcel.bytes), mpi::library().byte(),
-               parcel.peer, Communicator::exchange_tag(turn.label()), turn.communicator().everyone(),
-               request++->start());
+               parcel.peer, Communicator::exchange_tag(turn.label()),
+               turn.communicator().everyone(), request++->start());
     };
     for (const Parcel& parcel : receives) start(mpi::library().irecv, inbox(), parcel);
     for (const Parcel& parcel : sends) start(mpi::library().isend, outbox(), parcel);

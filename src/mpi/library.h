@@ -109,11 +109,14 @@ struct Library {
   Reducing scan{abi, "MPI_Scan", "MPI_Iscan"};
   Reducing exscan{abi, "MPI_Exscan", "MPI_Iexscan"};
   Collective<In, Out, int, Handle, Handle, int, Handle> reduce{abi, "MPI_Reduce", "MPI_Ireduce"};
-  Collective<In, Out, Ints, Handle, Handle, Handle> reduce_scatter{abi, "MPI_Reduce_scatter", "MPI_Ireduce_scatter"};
-  Collective<In, int, Handle, Out, Ints, Ints, Handle, Handle> allgatherv{abi, "MPI_Allgatherv", "MPI_Iallgatherv"};
+  Collective<In, Out, Ints, Handle, Handle, Handle> reduce_scatter{abi, "MPI_Reduce_scatter",
+                                                                   "MPI_Ireduce_scatter"};
+  Collective<In, int, Handle, Out, Ints, Ints, Handle, Handle> allgatherv{abi, "MPI_Allgatherv",
+                                                                          "MPI_Iallgatherv"};
   Rooted gather{abi, "MPI_Gather", "MPI_Igather"};
   Rooted scatter{abi, "MPI_Scatter", "MPI_Iscatter"};
-  Collective<In, int, Handle, Out, int, Handle, Handle> alltoall{abi, "MPI_Alltoall", "MPI_Ialltoall"};
+  Collective<In, int, Handle, Out, int, Handle, Handle> alltoall{abi, "MPI_Alltoall",
+                                                                 "MPI_Ialltoall"};
 
   In in_place() const { return reinterpret_cast<In>(abi.in_place); }
   Handle datatype(Dtype dtype) const { return abi.datatypes[index_of(dtype)]; }

@@ -19,8 +19,7 @@ void apply_kernel(void* input, void* accumulator, int* count, void* /*datatype*/
 
 constexpr auto kFunctions = []<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
   return std::array{&apply_kernel<kIndex>...};
-}
-(std::make_index_sequence<kOperatorCount>());
+}(std::make_index_sequence<kOperatorCount>());
 
 Handle create_operator(Library::UserFunction function) {
   constexpr int kCommutative = 1;

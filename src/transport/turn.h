@@ -156,7 +156,9 @@ class Turn {
   // While it exists, this thread cannot speak for itself, so the watch does.
   class Blocked {
    public:
-    explicit Blocked(Turn& turn) : turn_(turn) { turn.communicator_.group().blocked_in.store(turn.number(), std::memory_order_release); }
+    explicit Blocked(Turn& turn) : turn_(turn) {
+      turn.communicator_.group().blocked_in.store(turn.number(), std::memory_order_release);
+    }
     Blocked(const Blocked&) = delete;
     Blocked& operator=(const Blocked&) = delete;
     ~Blocked() {

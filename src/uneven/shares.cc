@@ -106,7 +106,7 @@ Shares shares_of_destinations(std::span<const std::int32_t> destinations, int ra
   }
   std::sort(shares.others.begin(), shares.others.end(),
             [](const Share& a, const Share& b) { return a.peer < b.peer; });
-  for (std::size_t next = staying; Share & share : shares.others) {
+  for (std::size_t next = staying; Share& share : shares.others) {
     share.rows = {next, next + std::exchange(tally[share.peer], next)};
     next = share.rows.end;
   }

@@ -62,7 +62,9 @@ std::string explain(int rank, Dispute ours, int peer, Dispute theirs) {
   text += ": rank " + std::to_string(rank) + ": " + ours.site.text() + "; rank " +
           std::to_string(peer) + ": " + theirs.site.text();
   if (ours.site.what != theirs.site.what || !ours.is_first) return text;
-  if (ours.control == theirs.control) { return text + "; their pairs or their jm.options differ, or only one's arrays are on a GPU"; }
+  if (ours.control == theirs.control) {
+    return text + "; their pairs or their jm.options differ, or only one's arrays are on a GPU";
+  }
   const std::string_view what = ours.site.what;
   const char* argument = what.find("shift ") != what.npos     ? "offset"
                          : what.find("permute ") != what.npos ? "first source"

@@ -17,7 +17,7 @@ void on_interrupt(int signal) {
 }  // namespace
 
 void count_interrupts() {
-  struct sigaction action {};
+  struct sigaction action{};
   sigaction(SIGINT, nullptr, &action);
   if ((action.sa_flags & SA_SIGINFO) != 0 || action.sa_handler == SIG_DFL ||
       action.sa_handler == SIG_IGN) {

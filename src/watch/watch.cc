@@ -159,7 +159,8 @@ void Watch::mind_blocked_calls() {
     } else if (const auto entry = group->journal.at(number)) {
       const std::string text = site_at(entry->site).text();
       if (seen.serial == 0) {
-        seen.serial = enter_wait({group->id, number, {}, {}, text, group->has_outsiders}, Clock::now());
+        seen.serial =
+            enter_wait({group->id, number, {}, {}, text, group->has_outsiders}, Clock::now());
       }
       if (seen.interrupts != interrupts_so_far()) end_job("KeyboardInterrupt in " + text);
     }

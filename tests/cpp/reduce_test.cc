@@ -71,8 +71,8 @@ class Narrow {
 template <class T>
 T combine(Reduction reduction, T a, T b) {
   if constexpr (std::is_integral_v<T>) {
-    const auto x = static_cast<std::uint64_t>(a);
-    const auto y = static_cast<std::uint64_t>(b);
+    const auto x = static_cast<std::uint64_t>(+a);
+    const auto y = static_cast<std::uint64_t>(+b);
     if (reduction == kMax || reduction == kMin) return (a < b) == (reduction == kMax) ? b : a;
     return static_cast<T>(
         std::array{x + y, x * y, x, x, x & y, x | y, x ^ y}[static_cast<int>(reduction)]);

@@ -165,8 +165,8 @@ void check_random_call(Communicator& communicator, std::uint64_t seed) {
   } else if (kind == 5) {
     pass_along(turn, payload, shift_partners(turn, 1, /*periodic=*/true));
   } else {
-    communicator.mailbox().send_and_receive(turn, Channel::kUser, payload, {(rank + 1) % size, 0}, payload,
-                                            {before, 0});
+    communicator.mailbox().send_and_receive(turn, Channel::kUser, payload, {(rank + 1) % size, 0},
+                                            payload, {before, 0});
   }
   EXPECT_EQ(output, expected) << "seed " << seed << ", rank " << rank << " of " << size;
 }

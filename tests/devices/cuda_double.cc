@@ -117,7 +117,7 @@ void run_until(Stream stream, std::size_t position) {
 
 // One word at a time, so that each address is checked.
 void run(const StridedCopy& copy) {
-  const auto shifted = [&](const std::byte* base, std::int64_t StridedCopy::Loop::*stride) {
+  const auto shifted = [&](const std::byte* base, std::int64_t StridedCopy::Loop::* stride) {
     std::byte* result = nullptr;
     for (std::int64_t index = copy.first; index < copy.first + copy.count; ++index) {
       std::int64_t offset = 0;
@@ -176,7 +176,9 @@ bool doubles::is_told_to_fail(const char* function) {
   return failing != nullptr && std::strstr(failing, function) != nullptr;
 }
 
-bool doubles::is_on_device(const void* address) { return find_in(on_device, address, 1) != nullptr; }
+bool doubles::is_on_device(const void* address) {
+  return find_in(on_device, address, 1) != nullptr;
+}
 
 std::byte* doubles::behind(const void* address, std::size_t bytes) {
   std::byte* found = find_in(on_device, address, bytes);
@@ -207,7 +209,7 @@ int cuGetErrorString(int code, const char** text) {
 }
 
 int cuDeviceGetCount(int* count) {
-  *count = std::atoi(std::getenv("DOUBLES_GPUS"));
+  *count = std::stoi(std::getenv("DOUBLES_GPUS"));
   return 0;
 }
 
@@ -315,9 +317,8 @@ int cuMemcpyHtoDAsync_v2(Address to, const void* from, std::size_t bytes, Stream
 
 int cuMemcpyDtoDAsync_v2(Address to, Address from, std::size_t bytes, Stream stream) {
   if (to < from + bytes && from < to + bytes) abort_with("a copy overlaps itself");
-  enqueue(stream, [=] {
-    std::memcpy(behind(pointer(to), bytes), behind(pointer(from), bytes), bytes);
-  });
+  enqueue(stream,
+          [=] { std::memcpy(behind(pointer(to), bytes), behind(pointer(from), bytes), bytes); });
   return 0;
 }
 
@@ -344,8 +345,8 @@ int cuLaunchKernel(Kernel kernel, unsigned blocks, unsigned rows, unsigned layer
       kernel->gpu != current_gpu()) {
     return kInvalidValue;
   }
-  return (kernel->is_copy ? launch<StridedCopy> : launch<Fold>)(
-      parameters[0], std::int64_t{blocks} * threads, stream);
+  return (kernel->is_copy ? launch<StridedCopy>
+                          : launch<Fold>)(parameters[0], std::int64_t{blocks} * threads, stream);
 }
 
 int cuIpcGetMemHandle(IpcHandle* handle, Address address) {

@@ -24,7 +24,7 @@ struct Current {
   Current() {
     static Context context = [] {
       Context made = nullptr;
-      cuDevicePrimaryCtxRetain(&made, std::atoi(std::getenv("DOUBLES_GPU")));
+      cuDevicePrimaryCtxRetain(&made, std::stoi(std::getenv("DOUBLES_GPU")));
       return made;
     }();
     cuCtxPushCurrent_v2(context);

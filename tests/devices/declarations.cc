@@ -44,20 +44,21 @@ SAME_LAYOUT(ncclComm_t, nccl::Comm);
 SAME_LAYOUT(ncclUniqueId, nccl::UniqueId);
 
 template <class Result, class... Parameters>
-auto translated(Result (*)(Parameters...))
-    -> typename Ours<Result>::Type (*)(typename Ours<Parameters>::Type...);
+auto translated(Result (*)(Parameters...)) ->
+    typename Ours<Result>::Type (*)(typename Ours<Parameters>::Type...);
 
 #define QUOTED(name) #name
 #define EXPANDED(name) QUOTED(name)
 
 // The second check fails if the header redirects the name to a newer version of the function.
-#define CHECK(member, symbol, ...)                                                   \
+#define CHECK(member, symbol, ...)                                                    \
   static_assert(std::is_same_v<decltype(translated(&symbol)), int (*)(__VA_ARGS__)>); \
   static_assert(std::string_view(#symbol) == EXPANDED(symbol));
 
 JAXMPI_CUDA_FUNCTIONS(CHECK)
 JAXMPI_NCCL_FUNCTIONS(CHECK)
-static_assert(std::is_same_v<decltype(translated(&ncclGetErrorString)), nccl::Library::ErrorString*>);
+static_assert(
+    std::is_same_v<decltype(translated(&ncclGetErrorString)), nccl::Library::ErrorString*>);
 
 static_assert(CUDA_SUCCESS == 0 && ncclSuccess == 0);
 static_assert(cuda::kEventWithoutTiming == CU_EVENT_DISABLE_TIMING);

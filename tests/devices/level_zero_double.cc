@@ -1,6 +1,7 @@
 // Stands in for Level Zero's loader, as far as counting GPUs goes.
 #include <cstdint>
 #include <cstdlib>
+#include <string>
 
 namespace {
 int driver;
@@ -17,7 +18,7 @@ int zeDriverGet(std::uint32_t* count, void** drivers) {
 }
 
 int zeDeviceGet(void* handle, std::uint32_t* count, void** /*devices*/) {
-  *count = std::atoi(std::getenv("DOUBLES_GPUS"));
+  *count = std::stoi(std::getenv("DOUBLES_GPUS"));
   return handle == &driver ? 0 : 1;
 }
 }

@@ -51,7 +51,8 @@ void put(const std::string& file, const void* data, std::size_t bytes) {
 
 void take(const std::string& file, void* data, std::size_t bytes) {
   await(file, true);
-  if (std::filesystem::file_size(file) != bytes) abort_with("a send and its receive differ in size");
+  if (std::filesystem::file_size(file) != bytes)
+    abort_with("a send and its receive differ in size");
   std::ifstream(file).read(static_cast<char*>(data), bytes);
   std::filesystem::remove(file);
 }
@@ -170,8 +171,10 @@ int ncclRecv(void* data, std::size_t count, int type, int peer, Comm comm, Strea
 
 int ncclAllReduce(const void* input, void* output, std::size_t count, int type, int op, Comm comm,
                   Stream stream) {
-  const std::map sums = {std::pair{kInt32, &sum<std::uint32_t>}, {kInt64, &sum<std::uint64_t>},
-                         {kFloat32, &sum<float>}, {kFloat64, &sum<double>}};
+  const std::map sums = {std::pair{kInt32, &sum<std::uint32_t>},
+                         {kInt64, &sum<std::uint64_t>},
+                         {kFloat32, &sum<float>},
+                         {kFloat64, &sum<double>}};
   if (!join_group(comm, stream) || op != kSum || !sums.contains(type)) return kInvalidUsage;
   group.sums.emplace_back([=, typed = sums.at(type)] { typed(comm, input, output, count); });
   return 0;

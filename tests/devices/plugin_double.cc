@@ -68,7 +68,8 @@ XLA_FFI_Error* call_on_device(XLA_FFI_Handler* handler, XLA_FFI_CallFrame* frame
 
   operands.for_each([](void* host, void* device, auto bytes) { rig::upload(device, host, bytes); });
   XLA_FFI_Error* error = handler(&moved);
-  results.for_each([](void* host, void* device, auto bytes) { rig::download(host, device, bytes); });
+  results.for_each(
+      [](void* host, void* device, auto bytes) { rig::download(host, device, bytes); });
   rig::finish();
   for (const auto& [host, device] : memory) rig::release(device);
   return error;

@@ -79,7 +79,9 @@ class Ghosts:
         inside = self._inside(widths)
         return jnp.where(reduce(jnp.logical_and, inside), x, jnp.zeros_like(x)) if inside else x
 
-    def _strips(self, read: Callable[[int, int], Any], axis: int, width: int) -> list[tuple[int, Any]]:
+    def _strips(
+        self, read: Callable[[int, int], Any], axis: int, width: int
+    ) -> list[tuple[int, Any]]:
         """Where each starts, and its cells. A wide halo reaches past the nearest neighbour."""
         length, strips = self.block[axis], []
         for distance, reached in enumerate(range(0, width, length), 1):

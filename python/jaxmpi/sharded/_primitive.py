@@ -140,7 +140,7 @@ def _stamp(ticket: Any) -> Any:
 def _partitioned(call: GlobalCall, mesh: Mesh, result: Any, x: Any) -> Any:
     """Waits until XLA has found out how `x` is split."""
     call = replace(call, mesh=call.mesh if _has_ranks(call) else mesh.abstract_mesh)
-    has_ranks, has_x64 = _has_ranks(call), jax.config.jax_enable_x64
+    has_ranks, has_x64 = _has_ranks(call), _jax.setting("enable_x64")
     everywhere = partition_of(())
 
     def sharding(spec: Spec) -> NamedSharding:
