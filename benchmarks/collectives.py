@@ -13,8 +13,10 @@ from itertools import groupby
 from statistics import geometric_mean
 from typing import Any
 
+from matplotlib.figure import Figure
 from rich.table import Table
 
+from jaxmpi.cli.values import format_size
 from jobs import run_ranks
 from report import Row, Target, conclude, console, make_table, times_table
 
@@ -106,6 +108,22 @@ def measure(name: str, options: argparse.Namespace) -> Cases:
     return run_ranks("collectives_ranks.py", given, options.ranks * crowding, cores=cores)
 
 
+def plot(cases: Cases, path: str) -> None:
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name in cases[0]["seconds"]:
+        times = [1e6 * case["seconds"][name] for case in cases]
+        label = {"mpi4py": "mpi4py, on NumPy arrays", "gloo": "JAX's psum, over gloo"}.get(
+            name, name
+        )
+        axes.loglog([case["bytes"] for case in cases], times, ".-", label=label)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter(lambda size, _: format_size(size))
+    axes.set(title=f"float32 allreduce in a loop: {cases[0]['job']}", ylabel="microseconds")
+    axes.legend()
+    figure.savefig(path)
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -115,10 +133,13 @@ def parse_options() -> argparse.Namespace:
     add("--peers", nargs="*", choices=PEERS, default=PEERS)
     add("--samples", type=int, default=5, help="per contender and case (default: 5)")
     add("-n", "--ranks", type=int, default=2, help="the targets are for 2, the default")
+    add("--plot", help="draw the section `allreduce` into this file")
     add("--json", action="store_true", help="print JSON; the tables go to standard error")
     options = parser.parse_args()
     if options.samples < 1:
         parser.error(f"--samples must be at least 1, got {options.samples}")
+    if options.plot and "allreduce" not in options.sections:
+        parser.error("--plot needs the section allreduce")
     return options
 
 
@@ -133,6 +154,8 @@ def main() -> None:
             targets += section.targets(cases)
     if not results:
         sys.exit(f"these sections have none of the operations {options.operations}")
+    if options.plot:
+        plot(results["allreduce"], options.plot)
     if options.json:
         verdicts = [asdict(target) | {"met": target.met} for target in targets]
         print(json.dumps({"sections": results, "targets": verdicts}, indent=2))

@@ -64,7 +64,7 @@ build_wheel() {
   make_builder
   rm -rf "$local_dir/wheel"
   pip_in "$builder/bin/python" wheel --no-deps --no-build-isolation "$root" \
-    --wheel-dir "$local_dir/wheel" --config-settings "build-dir=.local/build" "$@"
+    --wheel-dir "$local_dir/wheel" --config-settings "build-dir=${build_dir:-.local/build}" "$@"
 }
 
 ensure_mpi() {

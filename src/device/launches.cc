@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "base/error.h"
+#include "kernels/reduce.h"
 
 namespace jaxmpi::device {
 namespace {

@@ -26,7 +26,7 @@ Indices tile_shape(Indices shape, std::span<const int> axes, Index cells) {
     const Index even = divide_up(shape[axis], tiles);
     shape[axis] =
         std::min<Index>(shape[axis], even == 1 && lines >= kLanes ? 1 : round_up(even, granule));
-    if (shape[axis] > 1 || 2 * slice <= 3 * cells) break;
+    if (shape[axis] > 1 || 2 * slice / 3 <= cells) break;
   }
   return shape;
 }

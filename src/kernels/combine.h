@@ -7,8 +7,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "base/reduction.h"
 #include "kernels/elements.h"
-#include "kernels/reduce.h"
 
 namespace jaxmpi::elements {
 

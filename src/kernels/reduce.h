@@ -6,14 +6,10 @@
 #include <span>
 
 #include "base/dtype.h"
+#include "base/reduction.h"
 #include "kernels/instruction_set.h"
 
 namespace jaxmpi {
-
-enum class Reduction : std::uint8_t { kSum, kProd, kMax, kMin, kAnd, kOr, kXor };
-inline constexpr auto kReductions =
-    std::to_array<std::string_view>({"sum", "prod", "max", "min", "and", "or", "xor"});
-inline constexpr std::size_t kReductionCount = kReductions.size();
 
 // Combines `count` elements of each input, in the order given, and divides sums of floats by
 // `divisor`. Narrow floats accumulate in float32 and round once. `output` may be one of the inputs.

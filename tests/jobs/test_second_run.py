@@ -26,7 +26,8 @@ def step(x):
 x, expected = np.float32(rank + 1), (6, [4, 2, 4][rank])
 stored = Path(f"executable-{{rank}}")
 if stored.exists():
-    assert serialize_executable.deserialize_and_load(*pickle.loads(stored.read_bytes()))(x) == expected
+    loaded = serialize_executable.deserialize_and_load(*pickle.loads(stored.read_bytes()))
+    assert loaded(x) == expected
 for compile_ in (jm.jit, jax.jit):
     assert compile_(step)(x) == expected
 if not stored.exists():
