@@ -40,6 +40,7 @@ class Form:
     x: Any
     is_ours: bool = False
     batch_axes: tuple[int, int] | None = None  # a peer takes the batch as part of its array
+    feeds_back: bool = True  # a result of the same shape is the next input, as in a real program
 
     def used(self, way: str) -> Step:
         if way == "grad":
@@ -50,13 +51,21 @@ class Form:
 
     def contender(self, way: str, count: int) -> Contender:
         step, jit = self.used(way), jm.jit if self.is_ours else jax.jit
+        shapes = [jax.tree.map(jnp.shape, y) for y in (self.x, jax.eval_shape(step, self.x))]
+        feed_back = self.feeds_back and MPI.COMM_WORLD.allreduce(shapes[0] == shapes[1], MPI.LAND)
         if way in CALLS[1:]:
             # mpi4jax compiles each eager call anew, so a peer is always jitted.
             calls = {"eager": step, "jax.jit": jax.jit(step), "jm.jit": jit(step)}
             call = calls[way if self.is_ours else "jax.jit"]
-            return python_loop(lambda: jax.block_until_ready(call(self.x)), count)
-        shapes = [jax.tree.map(jnp.shape, y) for y in (self.x, jax.eval_shape(step, self.x))]
-        if MPI.COMM_WORLD.allreduce(shapes[0] == shapes[1], MPI.LAND):
+            x = self.x
+
+            def call_once() -> None:
+                nonlocal x
+                y = jax.block_until_ready(call(x))
+                x = y if feed_back else x
+
+            return python_loop(call_once, count)
+        if feed_back:
             return compiled_loop(step, self.x, count, jit=jit, unroll=2)
 
         def unhoisted(x: Any) -> Any:
@@ -227,10 +236,11 @@ def global_arrays() -> Results:
         for name, (own, peer) in pairs.items():
             case, count = f"{name}, {length}^3", 2 * (256 // length) ** 2
             for way in ("jm.jit", "jax.jit", "eager") if OPTIONS["only"] in case else ():
-                forms = {"jaxmpi": Form(own, x, True), "peer": Form(peer, x)}
+                form_of = partial(Form, feeds_back=False)  # results are split in another way
+                forms = {"jaxmpi": form_of(own, x, True), "peer": form_of(peer, x)}
                 if own is jm.sharded.fftn and RANKS > 1:
                     fft = jm.FFT(jm.Decomposition(x.shape, (0, 1, 1)))
-                    forms["limit"] = Form(fft.forward, x.addressable_data(0), True)
+                    forms["limit"] = form_of(fft.forward, x.addressable_data(0), True)
                 contenders = {key: form.contender(way, count) for key, form in forms.items()}
                 yield {"case": case, "way": way, **in_turn(contenders)}
 

@@ -162,7 +162,8 @@ void reduce_scatter(Turn& turn, const Payload& payload, const Operator& op) {
   }
 
   const Topology& topology = node.topology();
-  const Blocks blocks{topology.ranks_by_node(), kOneBlock, turn.size(), /*scratch=*/true};
+  const Blocks blocks{topology.ranks_by_node(), kOneBlock, turn.size(),
+                      /*scratch=*/node.size() > 1};
   reduce_in_pieces(turn, payload, blocks, fold.divisor, [&](const Leaf& piece) {
     auto* all_blocks = const_cast<std::byte*>(piece.input);
     reduce_to_leader(node, {all_blocks, all_blocks, piece.bytes * turn.size(), piece.dtype}, op);
