@@ -3,6 +3,7 @@
 It stands in for netem, which many kernels lack, and ends when its standard input does.
 """
 
+import os
 import select
 import socket
 import sys
@@ -26,6 +27,7 @@ def open_port(name: str) -> socket.socket:
 def main() -> None:
     delay, ports = float(sys.argv[1]), list(map(open_port, sys.argv[2:]))
     held: deque[tuple[float, socket.socket, bytes]] = deque()
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))  # a wire waits for no core
     print("ready", flush=True)
     while True:
         timeout = max(held[0][0] - time.monotonic(), 0) if held else None

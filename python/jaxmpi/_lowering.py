@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmpi._call import Call
 from jaxmpi._callback import lower_to_callback
-from jaxmpi._jax import COMMUNICATION, core, ir, mlir, sharding_impls
+from jaxmpi._jax import COMMUNICATION, core, hlo, ir, mlir, sharding_impls
 from jaxmpi._operation import Type
 from jaxmpi._places import place_of
 from jaxmpi._platforms import why_callbacks
@@ -73,18 +73,21 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
     rule: Any = jax.ffi.ffi_lowering(
         operation.target, has_side_effect=True, operand_output_aliases=aliases
     )
+    token = ctx.tokens_in.get(COMMUNICATION)  # None for the lone call of a sealed program
     if any(map(why_callbacks, ctx.platforms or ctx.module_context.platforms)):
         rule = partial(lower_to_callback, target=operation.target, in_place=aliases)
-    *results, token = rule(
+        token = hlo.create_token() if token is None else token
+    tokens, token_avals = ([], []) if token is None else ([token], [core.abstract_token])
+    results = rule(
         ctx.replace(
-            avals_in=[*leaf_avals, *control_avals, core.abstract_token],
-            avals_out=[*ctx.avals_out, *workspace, core.abstract_token],
+            avals_in=[*leaf_avals, *control_avals, *token_avals],
+            avals_out=[*ctx.avals_out, *workspace, *token_avals],
         ),
         *leaves,
         *controls,
-        ctx.tokens_in.get(COMMUNICATION),
+        *tokens,
         call=np.array([*header, *operation.attributes(types)], np.int64),
         what=what,
     )
-    ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({COMMUNICATION: token})))
+    ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({COMMUNICATION: results[-1] if tokens else None})))
     return results[: len(ctx.avals_out)]

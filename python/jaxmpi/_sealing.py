@@ -20,7 +20,10 @@ _sealed_p.multiple_results = True
 
 
 def _lower(ctx: Any, *operands: Any, jaxpr: Any) -> Sequence[Any]:
-    return _jax.lower_jaxpr(ctx, jaxpr, mlir.TokenSet.create([COMMUNICATION]), operands)[0]
+    calls = [eqn.primitive.name for eqn in jaxpr.eqns if COMMUNICATION in eqn.effects]
+    # A lone call has no order to keep, and a token would cost it an allocation in every run.
+    token = None if calls == ["jaxmpi"] else _jax.hlo.create_token()
+    return _jax.lower_jaxpr(ctx, jaxpr, mlir.TokenSet({COMMUNICATION: token}), operands)[0]
 
 
 def _keep_whole(*arguments: Any) -> tuple[list[bool], Any]:

@@ -10,14 +10,17 @@ constexpr std::size_t kRoundsAhead = 2;
 // Below this, a second step costs more than the reading that it saves.
 constexpr std::size_t kSmallestPart = 2048;
 constexpr int kMostRanksReadByAll = 8;
-constexpr std::size_t kLargestCachedOutput = std::size_t{4} << 20U;
+// What a last-level cache holds: at least so much for a node, and so much for each rank.
+constexpr std::size_t kCacheOfNode = std::size_t{32} << 20U;
+constexpr std::size_t kCacheOfRank = std::size_t{4} << 20U;
 
 using Pointers = std::array<const std::byte*, Lane::kMostRanks>;
 
 // Then an ordinary store would fetch each line from memory only to overwrite it.
-bool output_is_cold(const Payload& payload, const Pattern& pattern) {
+bool output_is_cold(const Payload& payload, const Pattern& pattern, int ranks) {
   const std::size_t blocks = pattern.block_per_source ? pattern.sources.size() : 1;
-  if (payload.bytes() * blocks <= kLargestCachedOutput) return false;
+  const std::size_t bytes = payload.bytes() * blocks;
+  if (bytes <= kCacheOfRank || bytes * ranks <= kCacheOfNode) return false;
   const Leaf& leaf = payload.leaves().front();
   return leaf.input != leaf.output || pattern.targets.size() == 0;
 }
@@ -128,7 +131,7 @@ void Node::move_with(const Payload& payload, const Pattern& pattern, Copy copy) 
 }
 
 void Node::move(const Payload& payload, const Pattern& pattern) {
-  if (!output_is_cold(payload, pattern)) return move_with(payload, pattern, cache::copy);
+  if (!output_is_cold(payload, pattern, size_)) return move_with(payload, pattern, cache::copy);
   move_with(payload, pattern, cache::stream);
   cache::finish_streams();
 }

@@ -99,3 +99,12 @@ def test_flush_waits_for_a_program_without_results():
     jm.jit(slow)(1.0)
     jm.flush()
     assert seen == [N]
+
+
+def test_a_lone_call_runs_without_a_token_and_without_results():
+    jm.stats(reset=True)
+    jm.jit(lambda: jm.barrier())()
+    jm.jit(lambda x: (jm.allreduce(x), None)[1])(1.0)
+    jm.flush()
+    assert sorted(row.operation.split()[0] for row in jm.stats()) == ["allreduce", "barrier"]
+    assert "token" not in jm.jit(jm.allreduce).lower(1.0).as_text().partition("@main")[2]
