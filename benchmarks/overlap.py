@@ -49,7 +49,8 @@ def main() -> None:
     for case in cases:
         seconds = case["seconds"]
         table.add_row(case["case"], *(f"{seconds[name] * 1e3:.2f}" for name in names))
-        hidden = 1 - (seconds["overlapped"] - seconds["work"]) / seconds["exchange"]
+        parts = seconds["work"], seconds["exchange"]  # as equal as they could be made
+        hidden = (sum(parts) - seconds["overlapped"]) / min(parts)
         targets.append(Target(f"hidden, {case['case']}", 100 * hidden, 70, unit="%"))
     console.print(table)
     conclude(targets, cases[0]["job"])

@@ -89,5 +89,7 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
         call=np.array([*header, *operation.attributes(types)], np.int64),
         what=what,
     )
-    ctx.set_tokens_out(ctx.tokens_in.update_tokens(mlir.TokenSet({COMMUNICATION: results[-1] if tokens else None})))
+    ctx.set_tokens_out(
+        ctx.tokens_in.update_tokens(mlir.TokenSet({COMMUNICATION: results[-1] if tokens else None}))
+    )
     return results[: len(ctx.avals_out)]
