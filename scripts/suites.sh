@@ -13,7 +13,10 @@ run_suite() {
     cpp) limited "$suite_seconds" "$local_dir/build/jaxmpi_tests" --gtest_brief=1 ;;
     jobs | devices) limited "$suite_seconds" "$python" "${pytest[@]}" "tests/$1" ;;
     ranks-*) on_ranks "${1#ranks-}" tests/ranks ;;
-    two-nodes) JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks ;;
+    two-nodes)
+      JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks \
+        --ignore=tests/ranks/test_{bad_input,compilation,derivatives,transformations}.py
+      ;;
     six-ranks) on_ranks 6 tests/ranks/test_{decomposed,fft}.py -k random ;;
   esac
 }
@@ -23,6 +26,11 @@ run_suites() (
   cd "$root" || exit
   results=$(mktemp -d)
   trap 'rm -rf "$results"' EXIT
+
+  # Most of the time goes into compiling. Other releases may refuse the second flag.
+  if "$python" -c 'import jaxlib.version as v, sys; sys.exit(v.__version__[:5] != "0.10.")'; then
+    export XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false ${XLA_FLAGS:-}"
+  fi
 
   record() {
     local start=$SECONDS verdict=passed

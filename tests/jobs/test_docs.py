@@ -30,7 +30,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_reference_has_every_name_and_option(tmp_path):
-    (tmp_path / "names.py").write_text("import jaxmpi as jm; print(*jm.__all__, jm.options())")
+    (tmp_path / "names.py").write_text("import jaxmpi as jm; print(*jm._api.__all__, jm.options())")
     printed = launch(1, tmp_path / "names.py").stdout
     names = re.findall(r"(\w+)=", printed) + printed.partition("options(")[0].split()
     assert {"allreduce", "node_local"} <= set(names)
