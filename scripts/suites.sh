@@ -6,7 +6,13 @@ suite_seconds=1200
 pytest=(-m pytest --quiet -p no:cacheprovider)
 
 # on_ranks N PYTEST-ARGUMENT...
-on_ranks() { limited "$suite_seconds" "$python" -m jaxmpi run -n "$1" "${pytest[@]}" "${@:2}"; }
+on_ranks() (
+  # Most of the time goes into compiling. Other releases may refuse the second flag.
+  if "$python" -c 'import jaxlib.version as v, sys; sys.exit(v.__version__[:5] != "0.10.")'; then
+    export XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false ${XLA_FLAGS:-}"
+  fi
+  limited "$suite_seconds" "$python" -m jaxmpi run -n "$1" "${pytest[@]}" "${@:2}"
+)
 
 run_suite() {
   case $1 in
@@ -26,11 +32,6 @@ run_suites() (
   cd "$root" || exit
   results=$(mktemp -d)
   trap 'rm -rf "$results"' EXIT
-
-  # Most of the time goes into compiling. Other releases may refuse the second flag.
-  if "$python" -c 'import jaxlib.version as v, sys; sys.exit(v.__version__[:5] != "0.10.")'; then
-    export XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false ${XLA_FLAGS:-}"
-  fi
 
   record() {
     local start=$SECONDS verdict=passed
