@@ -24,7 +24,7 @@ _DATATYPES = (
 )
 
 
-def handle_of(mpi_object: MPI.Comm | MPI.Datatype | MPI.Op) -> int:
+def handle_of(mpi_object: MPI.Comm | MPI.Datatype | MPI.Op | MPI.Win) -> int:
     """As a signed integer, which is how the core holds both pointers and 32-bit handles."""
     return (mpi_object.handle + 2**63) % 2**64 - 2**63
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxmpi import _core
-from jaxmpi._mpi import MPI
+from jaxmpi._mpi import MPI, handle_of
 from jaxmpi._options import settings
 
 _SHARED_MEMORY = "/dev/shm"
@@ -55,6 +55,7 @@ class Node:
 
     def free(self) -> None:
         if self.window is not None:
+            _core.forget_window(handle_of(self.window))
             self.window.Free()
         if self.leaders:
             self.leaders.Free()
@@ -72,6 +73,7 @@ def _open_window(node: MPI.Intracomm, chunk_bytes: int) -> MPI.Win:
     info = MPI.Info.Create({"alloc_shared_noncontig": "true"})
     window = MPI.Win.Allocate_shared(_core.segment_bytes(node.size, chunk_bytes), 1, info, node)
     info.Free()
+    _core.remember_window(handle_of(window))
     np.asarray(window.Shared_query(node.rank)[0]).fill(0)
     return window
 

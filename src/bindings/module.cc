@@ -14,6 +14,7 @@
 #include "bindings/layout_module.h"
 #include "bindings/watch_module.h"
 #include "kernels/reduce.h"
+#include "mpi/windows.h"
 #include "transport/mailbox.h"
 
 namespace nb = nanobind;
@@ -90,6 +91,8 @@ void define_functions(nb::module_& module) {
              "crowded"_a = false, "first_tag"_a = 0, "id"_a = 0, "members"_a = std::vector<int>(),
              "has_collectives"_a = true, nb::call_guard<nb::gil_scoped_release>());
   module.def("open_on_first_use", &open_on_first_use, "name"_a, "open"_a);
+  module.def("remember_window", &mpi::remember_window);
+  module.def("forget_window", &mpi::forget_window);
   module.def("close_communicator", &close_communicator, "name"_a, "at_exit"_a,
              nb::call_guard<nb::gil_scoped_release>());
   module.def("add_user_operator", [](std::int64_t name, std::uintptr_t address) {

@@ -9,6 +9,7 @@
 
 #include "base/settings.h"
 #include "base/threads.h"
+#include "mpi/windows.h"
 #include "watch/errors.h"
 #include "watch/interrupts.h"
 
@@ -59,6 +60,7 @@ Watch::Watch(mpi::Handle communicator, int rank, int size)
 void Watch::leave_at_finalize() {
   mpi::call_at_finalize([] {
     if (Watch* watch = get()) watch->take_leave();
+    mpi::free_remembered_windows();  // only now is it certain that all ranks are here
   });
 }
 
