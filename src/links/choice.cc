@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <optional>
 #include <tuple>
@@ -21,22 +22,25 @@ std::array<std::string, 2> mpi_objections = {"it is not known to be GPU-aware",
 struct Seat {
   Device::Identity device;
   std::array<char, 64> host;
+  std::size_t nccl_host;  // NCCL takes ranks that differ in this for two machines, with a GPU each
 };
 
 Seat seat_of(const Device& device) {
-  Seat seat{device.identity(), {}};
+  const char* nccl_host = std::getenv("NCCL_HOSTID");
+  Seat seat{device.identity(), {}, std::hash<std::string_view>{}(nccl_host ? nccl_host : "")};
   gethostname(seat.host.data(), seat.host.size() - 1);
   return seat;
 }
 
 // Throws if the path cannot serve these ranks.
 void check_seats(Path path, const std::vector<Seat>& seats) {
-  std::map<Device::Identity, std::size_t> rank_on;
+  std::map<std::pair<Device::Identity, std::size_t>, std::size_t> rank_on;
   for (std::size_t rank = 0; rank < seats.size(); ++rank) {
     if (path == Path::kIpc && seats[rank].host != seats[0].host) {
       fail("ranks 0 and ", rank, " are on different hosts");
     }
-    const auto [first, is_new] = rank_on.emplace(seats[rank].device, rank);
+    const auto [first, is_new] =
+        rank_on.emplace(std::pair(seats[rank].device, seats[rank].nccl_host), rank);
     if (path == Path::kNccl && !is_new)
       fail("ranks ", first->second, " and ", rank, " share a GPU");
   }
