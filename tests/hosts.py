@@ -134,7 +134,6 @@ class Hosts(ExitStack):
             "HYDRA_LAUNCHER_EXEC": ssh,
             "UCX_TLS": "tcp,self",
             "UCX_NET_DEVICES": "eth0",
-            "MPIR_CVAR_CH4_NETMOD": "ofi",  # see "Known problems" in docs/clusters.md
             "FI_PROVIDER": "tcp",
             "FI_TCP_IFACE": "eth0",
         }

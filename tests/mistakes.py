@@ -260,7 +260,7 @@ def one_rank_exits():
     jm.barrier()  # one
 
 
-@mistake(r"[Ss]ignal:? 9")
+@mistake(r"[Ss]ignal:? 9|EXIT CODE: 9")
 def one_rank_is_killed():
     jm.barrier()
     if R == 1:

@@ -99,9 +99,10 @@ struct Library {
   Function<In, int, Handle, int, int, Handle, Out> issend{abi, "MPI_Issend"};
   Function<Out, int, Handle, int, int, Handle, Out> irecv{abi, "MPI_Irecv"};
   Function<int, int, Handle, int*, Status*> iprobe{abi, "MPI_Iprobe"};
+  Function<int, int, Handle, int*, Out, Status*> improbe{abi, "MPI_Improbe"};
+  Function<Out, int, Handle, Out, Out> imrecv{abi, "MPI_Imrecv"};
   Function<Out, int*, Status*> test{abi, "MPI_Test"};
   Function<Handle, int> abort{abi, "MPI_Abort"};
-  Function<Out> cancel{abi, "MPI_Cancel"};
   Function<UserFunction, int, Out> op_create{abi, "MPI_Op_create"};
   Collective<Handle> barrier{abi, "MPI_Barrier", "MPI_Ibarrier"};
   Collective<Out, int, Handle, int, Handle> bcast{abi, "MPI_Bcast", "MPI_Ibcast"};
@@ -146,12 +147,6 @@ class Request {
       active_ = finished == 0;
     }
     return !active_;
-  }
-
-  void cancel() {
-    if (active_) library().cancel(&handle_);
-    while (!done()) {
-    }
   }
 
  private:

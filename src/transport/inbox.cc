@@ -51,15 +51,11 @@ bool Inbox::shelve_from_lane(int source) {
 
 bool Inbox::shelve_from_mpi() {
   if (communicator_.everyone().value == 0) return false;
-  constexpr int kCapacity = sizeof(Header) + kMpiLetterBytes;
-  if (!awaiting_mpi_letter_) {
-    const mpi::Library& mpi = mpi::library();
-    mpi.irecv(mpi_letter_.reserve(kCapacity), kCapacity, mpi.byte(), mpi.abi.any_source,
-              communicator_.mpi_tag(Communicator::kLetterTag), communicator_.everyone(),
-              next_mpi_letter_.start());
+  constexpr std::size_t kCapacity = sizeof(Header) + kMpiLetterBytes;
+  const int tag = communicator_.mpi_tag(Communicator::kLetterTag);
+  if (!listener_.poll({mpi_letter_.reserve(kCapacity), kCapacity}, tag, communicator_.everyone())) {
+    return false;
   }
-  awaiting_mpi_letter_ = !next_mpi_letter_.done();
-  if (awaiting_mpi_letter_) return false;
 
   const auto header = read_as<Header>(mpi_letter_.data());
   const auto source = static_cast<int>(header.source);

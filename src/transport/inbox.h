@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "mpi/listener.h"
 #include "transport/letter.h"
 #include "watch/state.h"
 
@@ -63,7 +64,7 @@ class Inbox {
   [[noreturn]] void refuse_to_wait_for_itself() const;
   void describe_wait(int source, bool matched, LongWait& wait) const;
 
-  void close() { next_mpi_letter_.cancel(); }
+  void close() { listener_.finish(); }
 
  private:
   std::list<Claim*>::iterator oldest_claim(const Header& header);
@@ -77,8 +78,7 @@ class Inbox {
   std::list<Letter> shelf_;
   std::list<Claim*> claims_;      // that no letter has matched
   std::vector<Letter*> filling_;  // by lane index: the letter whose rest is still arriving
-  mpi::Request next_mpi_letter_;
-  bool awaiting_mpi_letter_ = false;
+  mpi::Listener listener_;
   Buffer mpi_letter_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "collectives/moves.h"
 #include "collectives/node.h"
+#include "mpi/listener.h"
 
 namespace jaxmpi {
 namespace {
@@ -23,7 +24,7 @@ Shares announce_on_node(Turn& turn, const Shares& outgoing) {
 struct Notice {
   std::uint64_t label = 0;
   std::int32_t source = 0;
-  RowIndex rows = 0;  // never 0 in one that was sent
+  RowIndex rows = 0;
 };
 
 // The non-blocking consensus of Hoefler, Siebert and Lumsdaine. A synchronous send ends only when
@@ -36,15 +37,6 @@ std::vector<Notice> trade_notices(Turn& turn, const std::vector<Share>& shares) 
   turn.lend_arrays_to_mpi();
   turn.prepare_for_collective(everyone);
 
-  Notice arriving;
-  mpi::Request receive;
-  const auto listen = [&] {
-    arriving = {};
-    mpi.irecv(&arriving, sizeof(Notice), mpi.byte(), mpi.abi.any_source, tag, everyone,
-              receive.start());
-  };
-  listen();
-
   std::vector<Notice> sent(shares.size());
   std::vector<mpi::Request> sends(shares.size());
   for (std::size_t index = 0; index < shares.size(); ++index) {
@@ -54,9 +46,12 @@ std::vector<Notice> trade_notices(Turn& turn, const std::vector<Share>& shares) 
   }
 
   std::vector<Notice> notices;
+  Notice arriving;
+  const std::span room = std::as_writable_bytes(std::span(&arriving, 1));
+  mpi::Listener listener;
   const auto listen_until_done = [&](mpi::Request& request) {
     turn.wait([&] {
-      for (; receive.done(); listen()) notices.push_back(arriving);
+      while (listener.poll(room, tag, everyone)) notices.push_back(arriving);
       return request.done();
     });
   };
@@ -64,8 +59,7 @@ std::vector<Notice> trade_notices(Turn& turn, const std::vector<Share>& shares) 
   mpi::Request barrier;
   mpi.barrier.start(everyone, barrier.start());
   listen_until_done(barrier);
-  receive.cancel();
-  if (arriving.rows != 0) notices.push_back(arriving);  // it was matched, so it completed instead
+  if (listener.finish()) notices.push_back(arriving);
   return notices;
 }
 

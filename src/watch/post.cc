@@ -30,23 +30,16 @@ void Post::send_bytes(int to, Topic topic, std::string_view bytes) {
 }
 
 std::optional<Note> Post::receive() {
-  const mpi::Library& mpi = mpi::library();
-  while (true) {
-    if (!listening_) {
-      incoming_.bytes.resize(sizeof(Header) + kFrameBytes);
-      mpi.irecv(incoming_.bytes.data(), static_cast<int>(incoming_.bytes.size()), mpi.byte(),
-                mpi.abi.any_source, kTag, communicator_, incoming_.request.start());
-    }
-    listening_ = !incoming_.request.done();
-    if (listening_) return std::nullopt;
-
-    std::string_view bytes = incoming_.bytes;
+  incoming_.resize(sizeof(Header) + kFrameBytes);
+  while (listener_.poll(std::as_writable_bytes(std::span(incoming_)), kTag, communicator_)) {
+    std::string_view bytes = incoming_;
     const auto header = wire::take<Header>(bytes);
     unfinished_[header.from] += bytes.substr(0, header.bytes);
     if (header.is_last) {
       return Note{header.from, header.topic, std::move(unfinished_.extract(header.from).mapped())};
     }
   }
+  return std::nullopt;
 }
 
 bool Post::is_flushed() {

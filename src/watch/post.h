@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "mpi/library.h"
+#include "mpi/listener.h"
 #include "watch/wire.h"
 
 namespace jaxmpi {
@@ -54,7 +54,7 @@ class Post {
   // Moves sends on, and says whether all have left.
   bool is_flushed();
 
-  void close() { incoming_.request.cancel(); }
+  void close() { listener_.finish(); }
 
  private:
   struct Frame {
@@ -67,8 +67,8 @@ class Post {
   mpi::Handle communicator_;
   int rank_;
   std::list<Frame> outgoing_;
-  Frame incoming_;
-  bool listening_ = false;
+  mpi::Listener listener_;
+  std::string incoming_;
   std::map<int, std::string> unfinished_;  // by sender
 };
 

@@ -21,10 +21,8 @@ def test_collectives_and_fft(job):
     ],
 )
 def test_a_mistake_ends_the_job_and_leaves_nothing(name, job):
-    # MPICH's launcher may name a rank that died of the loss, and an abort leaves MPICH's own files.
-    blamed_another = name == "one_rank_is_killed" and "BAD TERMINATION" in job.stdout
-    assert job.returncode != 0
-    assert blamed_another or mistakes.ended_well(name, job), job.stdout + job.stderr
+    assert mistakes.ended_well(name, job), job.stdout + job.stderr
+    # An abort leaves MPICH's own files.
     assert not [file for file in job.shared_files if not file.startswith("mpich_shm_")]
 
 
