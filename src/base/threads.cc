@@ -15,6 +15,8 @@ std::thread start_background_thread(std::function<void()> run) {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
+  // Blocked, these would end the process without the crash report of Python or MPI.
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   std::thread thread(std::move(run));
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
