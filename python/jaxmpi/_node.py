@@ -29,7 +29,7 @@ def total_shared_bytes() -> int | None:
 
 def _chunk_bytes(ranks: int, room: int) -> int:
     """The largest useful chunk with which the window fits in `room`, or 0."""
-    chunk = min(32 * ranks, 512) << 10
+    chunk = min(max(32 * ranks, 128), 512) << 10
     while chunk >= _SMALLEST_CHUNK and ranks * _core.segment_bytes(ranks, chunk) > room:
         chunk = chunk // 2 >> 12 << 12
     return chunk if chunk >= _SMALLEST_CHUNK else 0
