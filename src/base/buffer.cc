@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <deque>
 #include <mutex>
+#include <new>
 #include <span>
+
+#include "base/bytes.h"
+#include "base/pages.h"
 
 namespace jaxmpi {
 namespace {
@@ -18,6 +22,15 @@ struct Spares {
 };
 
 Spares& spares = *new Spares;  // never freed: threads may outlive static objects
+
+// The kernel copies between processes twice as fast from huge pages.
+std::align_val_t alignment_for(std::size_t bytes) {
+  return std::align_val_t{bytes >= kHugePage ? kHugePage : alignof(std::max_align_t)};
+}
+
+void release(std::span<std::byte> block) {
+  operator delete[](block.data(), alignment_for(block.size()));
+}
 
 }  // namespace
 
@@ -34,16 +47,19 @@ Buffer::Block Buffer::take(std::size_t bytes) {
       return block;
     }
   }
-  return {new std::byte[bytes], GiveBack{bytes}};
+  if (bytes >= kHugePage / 2) bytes = round_up(bytes, kHugePage);
+  Block block(new (alignment_for(bytes)) std::byte[bytes], GiveBack{bytes});
+  prepare_for_writing(block.get(), bytes);
+  return block;
 }
 
 void Buffer::GiveBack::operator()(std::byte* data) const {
-  if (capacity < kSmallestKept || capacity > kMostBytesKept) return delete[] data;
+  if (capacity < kSmallestKept || capacity > kMostBytesKept) return release({data, capacity});
   const std::lock_guard lock(spares.mutex);
   spares.blocks.emplace_front(data, capacity);
   for (spares.bytes += capacity; spares.bytes > kMostBytesKept; spares.blocks.pop_back()) {
     spares.bytes -= spares.blocks.back().size();
-    delete[] spares.blocks.back().data();
+    release(spares.blocks.back());
   }
 }
 

@@ -1,8 +1,5 @@
 #include "bindings/buffers.h"
 
-#include <sys/mman.h>
-
-#include "base/bytes.h"
 #include "base/error.h"
 
 namespace jaxmpi::bindings {
@@ -65,16 +62,6 @@ Arrays::Arrays(const ffi::RemainingArgs& operands, const ffi::RemainingRets& res
     if (!buffer) fail("result ", index - operand_count_, " is not an array");
     all_[index] = array_of(**buffer);
   }
-}
-
-void request_huge_pages([[maybe_unused]] const Array& array) {
-#ifdef MADV_HUGEPAGE
-  constexpr std::size_t kHugePage = std::size_t{2} << 20U;
-  const auto address = reinterpret_cast<std::uintptr_t>(array.data);
-  const std::uintptr_t first = round_up(address, kHugePage);
-  const std::uintptr_t last = round_down(address + array.bytes, kHugePage);
-  madvise(array.data + (first - address), last - first, MADV_HUGEPAGE);  // only a hint
-#endif
 }
 
 }  // namespace jaxmpi::bindings

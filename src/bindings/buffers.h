@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "base/pages.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxmpi::bindings {
@@ -40,12 +41,9 @@ inline std::span<std::int32_t> integers(const Array& array) {
   return {reinterpret_cast<std::int32_t*>(array.data), array.bytes / sizeof(std::int32_t)};
 }
 
-void request_huge_pages(const Array& array);
-
-// Call this before writing a result that is not also an operand. A large one is fresh memory, whose
-// page faults would cost more than the communication.
+// For a result that is not also an operand.
 inline void prepare_for_writing(const Array& array) {
-  if (array.bytes >= std::size_t{4} << 20U) request_huge_pages(array);
+  jaxmpi::prepare_for_writing(array.data, array.bytes);
 }
 
 }  // namespace jaxmpi::bindings
