@@ -15,7 +15,7 @@ from mpi4py import MPI
 
 import collectives_peers as peers
 import jaxmpi as jm
-from harness import Contender, compiled_loop, emit, given_options, python_loop, race, start_gloo
+from harness import Contender, compiled_loop, emit, given_options, python_loop, race
 from jaxmpi.cli.bench.collectives import COLLECTIVES, RANK, counting, workload
 from jaxmpi.cli.values import format_size, parse_size
 
@@ -106,7 +106,7 @@ def loop_case(options: Options, name: str, size: int, latency: float = 1e-6) -> 
 
 def allreduce(options: Options) -> Iterator[Case]:
     if "gloo" in options.peers:
-        start_gloo()
+        jm.init_distributed()
     check("allreduce")
     for size in sizes(options, EVERY_POWER):
         yield loop_case(options, "allreduce", size)

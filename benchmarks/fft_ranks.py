@@ -13,7 +13,7 @@ from mpi4py import MPI
 from mpi4py_fft import PFFT
 
 import jaxmpi as jm
-from harness import Contender, compiled_loop, emit, given_options, python_loop, race, start_gloo
+from harness import Contender, compiled_loop, emit, given_options, python_loop, race
 
 COMM = MPI.COMM_WORLD
 CALLS = ("eager", "jm.jit", "jax.jit")
@@ -111,7 +111,7 @@ def measure(
 if __name__ == "__main__":
     options = given_options()
     if "jaxDecomp" in options["contenders"]:
-        start_gloo()
+        jm.init_distributed()
     jax.config.update("jax_enable_x64", options["double"])
     dtypes = ("complex128", "float64") if options["double"] else ("complex64", "float32")
     for shape, way, dtype in product(options["shapes"], options["ways"], dtypes):

@@ -1,7 +1,6 @@
 """What benchmarks share on the ranks: compiled loops, interleaved timing, JAX's own collectives."""
 
 import json
-import socket
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,14 +9,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax._src import distributed, xla_bridge
-from jax._src.lib import _jax
 from mpi4py import MPI
 
+from jaxmpi._launch import library_name
 from jaxmpi.cli.bench.timing import median_seconds
-from jaxmpi.cli.launcher import banner
-
-_LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ def given_options() -> Any:
 def emit(case: Mapping[str, Any]) -> None:
     """Hands a result to `jobs.run_ranks`."""
     if MPI.COMM_WORLD.rank == 0:
-        job = f"{MPI.COMM_WORLD.size} ranks, {banner()}, JAX {jax.__version__}"
+        job = f"{MPI.COMM_WORLD.size} ranks, {library_name()}, JAX {jax.__version__}"
         print(json.dumps({**case, "job": job}), flush=True)
 
 
@@ -86,21 +81,3 @@ def python_loop(call: Callable[[], object], iterations: int) -> Contender:
             call()
 
     return Contender(run, iterations)
-
-
-def start_gloo() -> None:
-    """Makes the ranks one JAX job, over loopback. Call it before anything uses a device."""
-    comm = MPI.COMM_WORLD
-    with socket.create_server((_LOOPBACK, 0)) as probe:
-        address = f"{_LOOPBACK}:{comm.bcast(probe.getsockname()[1])}"
-    jax.distributed.initialize(
-        address,
-        comm.size,
-        comm.rank,
-        coordinator_bind_address=address,
-        cluster_detection_method="deactivate",
-    )
-    # JAX has no public way to choose gloo's interface, and would listen on the host's address.
-    gloo = _jax.make_gloo_tcp_collectives(distributed.global_state.client, hostname=_LOOPBACK)
-    client = partial(xla_bridge.make_cpu_client, gloo)
-    xla_bridge.register_backend_factory("cpu", client, fail_quietly=False)

@@ -117,12 +117,12 @@ def transform_with_xla(x: Any, route: Sequence[Stage], real: bool, inverse: bool
         source, target = (stage.after, stage.before) if inverse else (stage.before, stage.after)
         if layout is not None:
             x = redistribute(x, layout, source)
-        x = transform_locally(x, stage, stage is real_stage, inverse)
+        x = _transform_locally(x, stage, stage is real_stage, inverse)
         layout = target
     return x
 
 
-def transform_locally(x: Any, stage: Stage, real: bool, inverse: bool) -> Any:
+def _transform_locally(x: Any, stage: Stage, real: bool, inverse: bool) -> Any:
     ndim = stage.before.ndim
     if x.size == 0:  # XLA refuses it; this keeps the result dependent on it
         if real:

@@ -5,7 +5,8 @@ import os
 from typing import Any
 
 from jaxmpi import _cray
-from jaxmpi._mpi import MPI, library_name
+from jaxmpi._launch import library_name
+from jaxmpi._mpi import MPI
 
 _MPICH_GPU_TYPES = {"cuda": 0, "sycl": 1}  # MPIX_GPU_SUPPORT_CUDA and MPIX_GPU_SUPPORT_ZE
 _GTL_NAMES = {"cuda": "libmpi_gtl_cuda", "sycl": "libmpi_gtl_ze"}

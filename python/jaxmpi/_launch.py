@@ -1,6 +1,7 @@
 """Whether the launcher and the MPI library agree on what job this is."""
 
 import os
+import re
 import sys
 import time
 from typing import NamedTuple
@@ -20,6 +21,13 @@ _VARIABLES = (
 )
 
 
+def library_name() -> str:
+    """With its release, such as `Open MPI v4.1.4`. MPI need not have started."""
+    from mpi4py import MPI
+
+    return " ".join(re.split("[,\n\0]", MPI.Get_library_version())[0].split())
+
+
 def launch() -> Launch | None:
     for launcher, *names in _VARIABLES:
         rank, size = (os.environ.get(name, "") for name in names)
@@ -35,15 +43,15 @@ def let_first_rank_speak(problem: str | None = None) -> None:
         sys.exit(f"jaxmpi: rank {found.rank}: {problem}" if problem else 1)
 
 
-def mismatch(world_size: int, library: str) -> str | None:
+def mismatch(world_size: int) -> str | None:
     """What is wrong and how to mend it, if each process believes that it is alone."""
     found = launch()
     if found is None or found.size == 1 or world_size > 1:
         return None
     return (
         f"{found.launcher} started {found.size} processes, but each is a job of one rank, because "
-        f"the launcher does not belong to the MPI that mpi4py loaded ({library}). Start the job "
-        f"with `jaxmpi run -n {found.size} PROGRAM`, or set MPI4PY_LIBMPI to the launcher's "
+        f"the launcher does not belong to the MPI that mpi4py loaded ({library_name()}). Start the "
+        f"job with `jaxmpi run -n {found.size} PROGRAM`, or set MPI4PY_LIBMPI to the launcher's "
         "library; under Slurm, choose a plugin from `srun --mpi=list`. If separate jobs are what "
         "you want, set JAXMPI_COUPLED=1."
     )

@@ -88,7 +88,7 @@ def reversed_addresses(addresses: Any) -> Any:
     return jnp.roll(addresses, 2)
 
 
-def checked_peer(argument: str, peer: Any, comm: Communicator) -> Any:
+def _checked_peer(argument: str, peer: Any, comm: Communicator) -> Any:
     if peer is None:
         return _core.NOBODY
     if argument == "source" and type(peer) is int and peer == ANY_SOURCE:
@@ -98,13 +98,30 @@ def checked_peer(argument: str, peer: Any, comm: Communicator) -> Any:
     return peer if known is None else known
 
 
-def checked_tag(tag: Any, may_be_any: bool = False) -> Any:
+def _checked_tag(tag: Any, may_be_any: bool = False) -> Any:
     known = known_integer("tag", tag)
     if known is not None and not (0 <= known <= LARGEST or (may_be_any and known == ANY_TAG)):
         raise ValueError(
             f"tag is {tag}; it must be from 0 to {LARGEST}{', or jm.ANY_TAG' * may_be_any}"
         )
     return tag if known is None else known
+
+
+def checked_addresses(
+    comm: Communicator,
+    *,
+    dest: Any = None,
+    tag: Any = 0,
+    source: Any = None,
+    recv_tag: Any = ANY_TAG,
+) -> Any:
+    """The control of a `Message`."""
+    return control(
+        _checked_peer("dest", dest, comm),
+        _checked_tag(tag),
+        _checked_peer("source", source, comm),
+        _checked_tag(recv_tag, may_be_any=True),
+    )
 
 
 def _exchange(static: tuple[Communicator, str], x: Any, like: Any, addresses: Any) -> Any:
@@ -137,9 +154,11 @@ def fill_status(status: MPI.Status, like: Any, receipt: Any) -> None:
         fill(receipt)
 
 
-def _message(comm: Communicator, name: str, x: Any, like: Any, status: Any, *addresses: Any) -> Any:
+def _message(comm: Comm, name: str, x: Any, like: Any, status: Any, **addresses: Any) -> Any:
+    comm = resolve(comm)
     check_status(status)
-    y, receipt = dispatch(comm, _exchange, (comm, name), x, hide_unread(like), control(*addresses))
+    checked = checked_addresses(comm, **addresses)
+    y, receipt = dispatch(comm, _exchange, (comm, name), x, hide_unread(like), checked)
     if status is not None:
         fill_status(status, y, receipt)
     return y
@@ -147,18 +166,7 @@ def _message(comm: Communicator, name: str, x: Any, like: Any, status: Any, *add
 
 def send(x: Any, dest: Any, *, tag: Any = 0, comm: Comm = None) -> None:
     """Sends `x` to rank `dest`, or to nobody if that is None. It may wait for the receive."""
-    comm = resolve(comm)
-    _message(
-        comm,
-        "send",
-        x,
-        None,
-        None,
-        checked_peer("dest", dest, comm),
-        checked_tag(tag),
-        _core.NOBODY,
-        ANY_TAG,
-    )
+    _message(comm, "send", x, None, None, dest=dest, tag=tag)
 
 
 def recv(
@@ -173,9 +181,7 @@ def recv(
 
     It is differentiated when `like` depends on what is being differentiated.
     """
-    comm = resolve(comm)
-    sender = checked_peer("source", source, comm), checked_tag(tag, may_be_any=True)
-    return _message(comm, "recv", None, like, status, _core.NOBODY, ANY_TAG, *sender)
+    return _message(comm, "recv", None, like, status, source=source, recv_tag=tag)
 
 
 def sendrecv(
@@ -190,7 +196,6 @@ def sendrecv(
     comm: Comm = None,
 ) -> Any:
     """Sends `x` under `tag` while it receives under `recv_tag`, so a ring cannot hang."""
-    comm = resolve(comm)
-    sender = checked_peer("source", source, comm), checked_tag(recv_tag, may_be_any=True)
-    addresses = checked_peer("dest", dest, comm), checked_tag(tag), *sender
-    return _message(comm, "sendrecv", x, like, status, *addresses)
+    return _message(
+        comm, "sendrecv", x, like, status, dest=dest, tag=tag, source=source, recv_tag=recv_tag
+    )

@@ -29,12 +29,8 @@ def handle_of(mpi_object: MPI.Comm | MPI.Datatype | MPI.Op | MPI.Win) -> int:
     return (mpi_object.handle + 2**63) % 2**64 - 2**63
 
 
-def library_name() -> str:
-    return " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
-
-
 def _check_launcher() -> None:
-    problem = _launch.mismatch(MPI.COMM_WORLD.size, library_name())
+    problem = _launch.mismatch(MPI.COMM_WORLD.size)
     if problem is None or settings["coupled"]:
         return
     _launch.let_first_rank_speak()

@@ -13,15 +13,13 @@ from jaxmpi._call import Origin
 from jaxmpi._collective import Collective, Kind
 from jaxmpi._communicator import Comm, Communicator, resolve
 from jaxmpi._eager import dispatch
-from jaxmpi._integers import control
 from jaxmpi._leaves import Leaves, hide_unread
 from jaxmpi._messages import (
     ANY_SOURCE,
     ANY_TAG,
     Message,
     check_status,
-    checked_peer,
-    checked_tag,
+    checked_addresses,
     derivative_addresses,
     fill_status,
     reversed_addresses,
@@ -69,7 +67,7 @@ def _start_message(static: tuple[Communicator, str], x: Any, like: Any, addresse
 def isend(x: Any, dest: Any, *, tag: Any = 0, comm: Comm = None) -> Request:
     """Starts `send`, and waits for nobody."""
     comm = resolve(comm)
-    addresses = control(checked_peer("dest", dest, comm), checked_tag(tag), _core.NOBODY, ANY_TAG)
+    addresses = checked_addresses(comm, dest=dest, tag=tag)
     return dispatch(comm, _start_message, (comm, "isend"), x, None, addresses)
 
 
@@ -84,8 +82,7 @@ def irecv(
     """Starts `recv`. Receives match messages in the order in which they start."""
     comm = resolve(comm)
     check_status(status)
-    sender = checked_peer("source", source, comm), checked_tag(tag, may_be_any=True)
-    addresses = control(_core.NOBODY, ANY_TAG, *sender)
+    addresses = checked_addresses(comm, source=source, recv_tag=tag)
     request = dispatch(comm, _start_message, (comm, "irecv"), None, hide_unread(like), addresses)
     return request if status is None else replace(request, _report=partial(fill_status, status))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxmpi import _cray
+from jaxmpi._launch import library_name
 
 
 class LauncherError(Exception):
@@ -58,13 +59,6 @@ class _SymbolInfo(ctypes.Structure):
     _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
 
 
-def banner() -> str:
-    """The library's name and release, such as `Open MPI v4.1.4`."""
-    from mpi4py import MPI
-
-    return " ".join(re.split("[,\n\0]", MPI.Get_library_version())[0].split())
-
-
 def loaded_library() -> Library:
     """Loads mpi4py's MPI library without initialising it."""
     import mpi4py
@@ -80,7 +74,7 @@ def loaded_library() -> Library:
         ) from error
     info = _SymbolInfo()
     ctypes.CDLL(None).dladdr(ctypes.CDLL(MPI.__file__).PMPI_Init, ctypes.byref(info))
-    return Library(Path(os.fsdecode(info.file)).resolve(), banner())
+    return Library(Path(os.fsdecode(info.file)).resolve(), library_name())
 
 
 def leave_parents_job() -> None:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ from jaxmpi._communicator import world
 from jaxmpi._decomposition import Decomposition
 from jaxmpi._distributed import alone
 from jaxmpi._fft import FFT, as_operand, checked_axes, checked_norm
-from jaxmpi._fft_plan import Stage, Transform, transform_locally
+from jaxmpi._fft_plan import Transform
 from jaxmpi._names import stable_name
 from jaxmpi._operation import Type
 from jaxmpi.sharded._blocks import Blocks, find_route, resized
@@ -74,12 +73,10 @@ class GlobalFFT(GlobalOperation):
         shape = [self.lengths[axis] if axis in axes else n for axis, n in enumerate(block)]
         fft = FFT(Decomposition(shape, comm=alone()), real, self.norm, axes)
         operation = fft.operation(self.inverse)
-        if operation is not None:
-            threads = min(operation.threads, max(world.node.cores // devices, 1))
-            return _run_alone(replace(operation, threads=threads), x)
-        y = transform_locally(x, Stage(fft.physical, axes[::-1], fft.spectral), real, self.inverse)
-        power = checked_norm(self.norm) * (1 if self.inverse else -1)
-        return y * prod(shape[axis] for axis in axes) ** power if power else y
+        if operation is None:
+            return fft.inverse(x) if self.inverse else fft.forward(x)
+        threads = min(operation.threads, max(world.node.cores // devices, 1))
+        return _run_alone(replace(operation, threads=threads), x)
 
 
 def _call_core(operation: Transform, _: tuple[()], x: Any) -> Any:

@@ -14,10 +14,10 @@ from rich.console import Console
 from rich.progress import Progress
 
 from jaxmpi import _api as jm
+from jaxmpi._launch import library_name
 from jaxmpi.cli.bench import MODULES, memory, output
 from jaxmpi.cli.bench.timing import median_seconds
 from jaxmpi.cli.bench.workload import Workload
-from jaxmpi.cli.launcher import banner
 from jaxmpi.cli.values import format_size
 
 _SMALLEST_SIZE = 8
@@ -84,7 +84,7 @@ def _measure(
 
 
 def _collect(arguments: argparse.Namespace) -> output.Results:
-    results = output.Results(jm.world.size, arguments.dtype, banner())
+    results = output.Results(jm.world.size, arguments.dtype, library_name())
     free_bytes = _COMM.allreduce(memory.free_bytes(jm.world.node_size), MPI.MIN)
     plans = {name: _plan(name, arguments, free_bytes) for name in arguments.operations}
     # No refresh thread: it would share a core with the rank that is being timed.
