@@ -71,6 +71,12 @@ bool Inbox::shelve_from_mpi() {
   return true;
 }
 
+bool Inbox::is_time_to_ask_mpi(int source, bool spinning) {
+  const bool may_be_remote = source == kAnySource ? communicator_.topology().node_count() > 1
+                                                  : communicator_.lane_index(source) < 0;
+  return may_be_remote || !settings.node_local || !spinning || ++fruitless_searches_ % 64 == 0;
+}
+
 void Inbox::fetch(Letter& letter, std::byte* to) {
   communicator_.group().parcels_begun.add(1);
   letter.parcel.start(mpi::library().irecv, to, letter.bytes(), letter.source(),
@@ -111,7 +117,7 @@ void Inbox::add(Claim& claim) {
   letter == shelf_.end() ? claims_.push_back(&claim) : hand_over(letter, claim);
 }
 
-bool Inbox::advance(Claim& claim) {
+bool Inbox::advance(Claim& claim, bool spinning) {
   if (!claim.letter.empty()) return fill(claim.letter.front());
   bool moved = false;
   const Topology& topology = communicator_.topology();
@@ -128,7 +134,7 @@ bool Inbox::advance(Claim& claim) {
       if (letter.header.contents.channel == Channel::kDerivative) moved |= fill(letter);
     }
   }
-  return moved || shelve_from_mpi();
+  return moved || (is_time_to_ask_mpi(claim.from.peer, spinning) && shelve_from_mpi());
 }
 
 void Inbox::refuse_to_wait_for_itself() const {

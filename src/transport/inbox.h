@@ -40,6 +40,10 @@ class Inbox {
   bool shelve_from_mpi();
   bool fill(Letter& letter);
 
+  // Asking MPI is slow beside reading a lane, so while a call spins, it rarely seeks a neighbour's
+  // letter there.
+  bool is_time_to_ask_mpi(int source, bool spinning);
+
   // The header of the message that is next from `source`, if its start is what the lane holds.
   std::optional<Header> header_in_lane(int source, const Lane::Message& message);
 
@@ -54,7 +58,7 @@ class Inbox {
   // A claim must stay where it is until it is matched or withdrawn.
   void add(Claim& claim);
   void withdraw(Claim& claim) { claims_.remove(&claim); }
-  bool advance(Claim& claim);
+  bool advance(Claim& claim, bool spinning);
   bool is_claimed(const Header& header) { return oldest_claim(header) != claims_.end(); }
 
   // Whether a message that is not here yet can still come.
@@ -80,6 +84,7 @@ class Inbox {
   std::vector<Letter*> filling_;  // by lane index: the letter whose rest is still arriving
   mpi::Listener listener_;
   Buffer mpi_letter_;
+  unsigned fruitless_searches_ = 0;
 };
 
 }  // namespace jaxmpi

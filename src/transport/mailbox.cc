@@ -21,7 +21,8 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
   for (Turn::Wait waiting(turn); !sender.done() || !receiver.done();) {
     const bool sent = sender.advance(waiting, lane_was_full_);
     const bool received = receiver.advance(waiting);
-    if (sent || received || (lock && !receiver.is_in_lane() && requests_.advance())) {
+    if (sent || received ||
+        (lock && !receiver.is_in_lane() && requests_.advance(waiting.spinning()))) {
       waiting.restart();
       continue;
     }

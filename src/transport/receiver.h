@@ -87,19 +87,15 @@ class Receiver {
     }
     if (!inbox_.has_a_sender(from_.peer)) inbox_.refuse_to_wait_for_itself();
     const Topology& topology = communicator_.topology();
-    bool may_be_remote = topology.node_count() > 1;
     if (from_.peer != kAnySource) {
-      may_be_remote = communicator_.lane_index(from_.peer) < 0;
-      if (!may_be_remote && search_lane(from_.peer, waiting)) return true;
+      if (communicator_.lane_index(from_.peer) >= 0 && search_lane(from_.peer, waiting))
+        return true;
     } else {
       for (const int source : topology.members(topology.node())) {
         if (source != topology.rank() && search_lane(source, waiting)) return true;
       }
     }
-    // Asking MPI is slow beside reading a lane, so a neighbour's letter is rarely sought there.
-    const bool ask_mpi = may_be_remote || !settings.node_local || !waiting.spinning() ||
-                         ++fruitless_searches_ % 64 == 0;
-    return ask_mpi && inbox_.shelve_from_mpi();
+    return inbox_.is_time_to_ask_mpi(from_.peer, waiting.spinning()) && inbox_.shelve_from_mpi();
   }
 
   bool search_lane(int source, const Turn::Wait& waiting) {
@@ -154,7 +150,6 @@ class Receiver {
   Header found_{};
   bool fits_ = false;
   State state_ = State::kSearching;
-  unsigned fruitless_searches_ = 0;
   std::size_t skipped_ = 0;
   std::size_t taken_ = 0;
   std::list<Letter>::iterator letter_;

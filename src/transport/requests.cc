@@ -37,10 +37,10 @@ void Request::send(Turn& turn, Channel channel, const Payload& payload, Address 
   if (shipment.parcel.started()) shipments.push_back(std::move(shipment));
 }
 
-bool Request::advance() {
+bool Request::advance(bool spinning) {
   bool moved = collectives.advance();
   for (Shipment& shipment : shipments) moved |= shipment.parcel.advance();
-  for (Claim& claim : claims) moved |= inbox.advance(claim);
+  for (Claim& claim : claims) moved |= inbox.advance(claim, spinning);
   return moved;
 }
 
@@ -111,7 +111,8 @@ Request Requests::finish(Turn& turn, Ticket ticket, Address from) {
   }
   for (Turn::Wait waiting(turn); !request.done();) {
     if (failure_) std::rethrow_exception(failure_);
-    if (launch_next() || request.advance() || (moving_.size() > 1 && advance())) {
+    const bool spinning = waiting.spinning();
+    if (launch_next() || request.advance(spinning) || (moving_.size() > 1 && advance(spinning))) {
       waiting.restart();
     } else {
       expect_agreement(turn);
@@ -146,10 +147,10 @@ void Requests::launch_all(Turn& turn) {
   });
 }
 
-bool Requests::advance() {
+bool Requests::advance(bool spinning) {
   if (failure_) std::rethrow_exception(failure_);
   bool moved = launch_next();
-  for (Request* request : moving_) moved |= request->advance();
+  for (Request* request : moving_) moved |= request->advance(spinning);
   std::erase_if(moving_, std::mem_fn(&Request::done));
   return moved;
 }

@@ -45,7 +45,7 @@ struct Request {
   void receive_in_collective(const Turn& turn, int peer);
   std::byte* allocate(std::size_t bytes) { return memory.emplace_back().reserve(bytes); }
 
-  bool advance();
+  bool advance(bool spinning);
   bool done() const;
   void describe(LongWait& wait) const;
 };
@@ -72,7 +72,7 @@ class Requests {
 
   // While there are requests, the inbox and `advance` belong to whoever holds this lock.
   Lock lock_if_any() { return open_.empty() ? Lock() : Lock(mutex_); }
-  bool advance();
+  bool advance(bool spinning = false);
 
   void expect_none() const;
   void close();
