@@ -23,6 +23,8 @@ target_link_libraries(jaxmpi PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(jaxmpi PUBLIC -Wall -Wextra -fopenmp-simd -ffp-contract=off -fno-trapping-math)
 # No two ranks transform the same line, so there they need not.
 set_source_files_properties(src/fft/builtin_engine.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+# GCC would gather each vector through the stack, which takes three times as long.
+set_source_files_properties(src/kernels/transpose.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
 if(JAXMPI_EXTENSION)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})

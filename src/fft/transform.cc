@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/bytes.h"
-#include "fft/pipeline.h"
+#include "base/pipeline.h"
 #include "fft/route.h"
 
 namespace jaxmpi::fft {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/pipeline.h"
 #include "fft/builtin_engine.h"
-#include "fft/pipeline.h"
 #include "fft/route.h"
 #include "fft/transform.h"
 

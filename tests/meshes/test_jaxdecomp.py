@@ -107,3 +107,20 @@ def test_the_halo_and_its_gradient():
     y, gradient = with_gradient(a)
     assert_equals(y, padded_shards(x + 1, grid_of(a), (1, 2, 0), (False, True, True)))
     np.testing.assert_allclose(np.vdot(gathered(gradient), gathered(a)), gathered(y).sum())
+
+
+def test_permuted_results_under_vmap_and_transposition():
+    mesh, x = make_mesh(), noise((2, *SHAPE)) + 0j
+    weights = 1j * noise((2, *np.roll(SHAPE, -2)))
+
+    def program(a):
+        return jaxdecomp.transposeXtoY(jaxdecomp.pifft3d(jaxdecomp.pfft3d(a)))
+
+    @jax.jit
+    def with_adjoint(a):
+        y, pull = jax.vjp(jax.vmap(program), a)
+        return y, pull(jnp.asarray(weights))[0]
+
+    y, adjoint = with_adjoint(put(x, mesh, None, "x", "y"))
+    assert_equals(y, x.transpose(0, 3, 1, 2))
+    assert_equals(adjoint, weights.transpose(0, 2, 3, 1))

@@ -14,6 +14,7 @@ from jax.sharding import AbstractMesh, Mesh
 
 from jaxmpi._axes import Shape
 from jaxmpi._collectives import alltoall
+from jaxmpi._communicator import world
 from jaxmpi._decomposition import Decomposition
 from jaxmpi._distributed import communicator_along
 from jaxmpi.sharded._specs import Names, Spec, grid_of, names_in
@@ -25,6 +26,11 @@ class Blocks:
 
     mesh: Mesh
     has_ranks: bool  # each device is a rank's only one, and jaxmpi carries out the exchange
+
+    @property
+    def threads(self) -> int:
+        """Each device's share of this rank's cores."""
+        return max(world.node.cores // (1 if self.mesh.empty else len(self.mesh.local_devices)), 1)
 
     def decomposition(self, shape: Shape, spec: Spec, **options: Any) -> Decomposition | None:
         """None where the exchange is XLA's, or there is none."""

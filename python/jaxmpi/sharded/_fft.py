@@ -1,22 +1,18 @@
 """FFTs of global arrays."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxmpi._axes import Shape
-from jaxmpi._communicator import world
 from jaxmpi._decomposition import Decomposition
 from jaxmpi._distributed import alone
 from jaxmpi._fft import FFT, as_operand, checked_axes, checked_norm
-from jaxmpi._fft_plan import Transform
-from jaxmpi._names import stable_name
 from jaxmpi._operation import Type
 from jaxmpi.sharded._blocks import Blocks, find_route, resized
+from jaxmpi.sharded._local import run_locally
 from jaxmpi.sharded._primitive import GlobalCall, GlobalOperation, bind
 from jaxmpi.sharded._specs import (
     Placement,
@@ -54,7 +50,6 @@ class GlobalFFT(GlobalOperation):
         real_axis = self.axes[-1] if self.real else -1
         route = find_route(blocks.mesh.abstract_mesh, self.modes, ends, self.axes, real_axis)
         shape, spec = list(self.source.shape), ends[self.inverse]
-        devices = 1 if blocks.mesh.empty else len(blocks.mesh.local_devices)
         for step, axes in route[::-1] if self.inverse else route:
             if step != spec:
                 x, spec = blocks.hop(x, tuple(shape), spec, step), step
@@ -62,38 +57,21 @@ class GlobalFFT(GlobalOperation):
                 x = resized(x, axis - len(shape) + x.ndim, self._entering(axis))
                 shape[axis] = self.target.shape[axis]
             if axes:
-                x = self._transform_whole_axes(x, axes, real_axis in axes, devices)
+                x = self._transform_whole_axes(blocks, x, axes, real_axis in axes)
         return x
 
     def _entering(self, axis: int) -> int:
         return (self.modes if self.inverse else self.lengths)[axis]
 
-    def _transform_whole_axes(self, x: Any, axes: Shape, real: bool, devices: int) -> Any:
+    def _transform_whole_axes(self, blocks: Blocks, x: Any, axes: Shape, real: bool) -> Any:
         block = x.shape[-len(self.lengths) :]
         shape = [self.lengths[axis] if axis in axes else n for axis, n in enumerate(block)]
         fft = FFT(Decomposition(shape, comm=alone()), real, self.norm, axes)
         operation = fft.operation(self.inverse)
         if operation is None:
             return fft.inverse(x) if self.inverse else fft.forward(x)
-        threads = min(operation.threads, max(world.node.cores // devices, 1))
-        return _run_alone(replace(operation, threads=threads), x)
-
-
-def _call_core(operation: Transform, _: tuple[()], x: Any) -> Any:
-    types = [Type.of(x)]
-    results = [
-        jax.ShapeDtypeStruct(*t) for t in (*operation.results(types), *operation.workspace(types))
-    ]
-    attributes = operation.attributes(types)
-    header = operation.comm.message_name, stable_name(attributes), 0, 0
-    call = np.array([*header, *attributes], np.int64)
-    return jax.ffi.ffi_call("jaxmpi_local_fft", results)(x, call=call, what="a block's FFT")[0]
-
-
-def _run_alone(operation: Transform, x: Any) -> Any:
-    """With no effect, and so in no order with the other devices of this process."""
-    transposed = partial(_call_core, replace(operation, transposed=True))
-    return jax.custom_derivatives.linear_call(partial(_call_core, operation), transposed, (), x)
+        operation = replace(operation, threads=min(operation.threads, blocks.threads))
+        return run_locally("jaxmpi_local_fft", operation, replace(operation, transposed=True), x)
 
 
 def _modes(lengths: Shape, axes: Shape, real: bool) -> Shape:
@@ -124,21 +102,23 @@ def describe(
     return GlobalFFT(Type.of(a), target, axes, shape, real, inverse, norm)
 
 
-def bind_fft(a: Any, placement: Placement, fft: GlobalFFT, *choices: Shape) -> Any:
+def call_of(fft: GlobalFFT, placement: Placement, *choices: Shape) -> GlobalCall:
     """`choices` are carriers: the first with which the shards of the result are equal is used."""
     mesh, spec, is_certain = placement
-    if a.size == 0:
-        return jnp.zeros(*fft.target)
     for carriers in choices:
         wanted = carried(spec, carriers)
         target = fitted(mesh, wanted, fft.target.shape)
         if target == wanted:
             break
-    if a.ndim == 1:  # its mesh axes have no other axis to go to
+    if len(spec) == 1:  # its mesh axes have no other axis to go to
         specs: tuple[Spec, Spec] | None = spec, ((),)
     else:
         specs = (spec, target) if is_certain or target != wanted else None
-    return bind(a, GlobalCall(fft, mesh, carriers, specs))
+    return GlobalCall(fft, mesh, carriers, specs)
+
+
+def bind_fft(a: Any, call: GlobalCall) -> Any:
+    return bind(a, call) if a.size else jnp.zeros(*call.operation.target)
 
 
 def transform(
@@ -162,4 +142,4 @@ def transform(
     # Slabs need one exchange if they may end along another axis. Pencils need two anyway.
     if len(pair) == 2 and sum(grid[axis] > 1 for axis in fft.axes) <= 1:
         swapped[pair[0]], swapped[pair[1]] = pair[::-1]
-    return bind_fft(a, placement, fft, tuple(swapped), tuple(kept))
+    return bind_fft(a, call_of(fft, placement, tuple(swapped), tuple(kept)))

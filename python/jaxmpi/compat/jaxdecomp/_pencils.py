@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.lax import FftType
 from jax.sharding import NamedSharding, PartitionSpec
@@ -38,10 +37,6 @@ def with_batch(order: Shape, ndim: int) -> Shape:
     if ndim < 3:
         raise ValueError(f"the array has {ndim} axes; it must have 3, after any batch axes")
     return (*range(ndim - 3), *(axis + ndim - 3 for axis in order))
-
-
-def permuted(a: Any, order: Shape) -> Any:
-    return jnp.transpose(a, with_batch(order, a.ndim))
 
 
 def settled(a: Any, placement: Placement, carriers: Shape = UNCHANGED) -> Placement:

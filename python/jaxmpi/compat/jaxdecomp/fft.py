@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from jaxmpi._fft import as_operand
@@ -12,12 +13,12 @@ from jaxmpi.compat.jaxdecomp._pencils import (
     UNCHANGED,
     fft_carriers,
     pencil_type_of,
-    permuted,
     settled,
     with_batch,
 )
+from jaxmpi.compat.jaxdecomp._rotation import rotated
 from jaxmpi.sharded._dispatch import dispatch
-from jaxmpi.sharded._fft import bind_fft, describe
+from jaxmpi.sharded._fft import bind_fft, call_of, describe
 from jaxmpi.sharded._specs import Placement, carried
 
 __all__ = ["fftfreq3d", "pfft3d", "pifft3d", "rfftfreq3d"]
@@ -26,13 +27,16 @@ __all__ = ["fftfreq3d", "pfft3d", "pifft3d", "rfftfreq3d"]
 def _pfft(a: Any, placement: Placement, norm: str | None, inverse: bool) -> Any:
     pencil_type = pencil_type_of(placement.mesh)
     carriers = with_batch(fft_carriers(pencil_type, inverse), a.ndim)
-    if inverse and config.transpose_axis_contiguous:
-        a = permuted(a, RIGHT)
-        placement = placement._replace(spec=carried(placement.spec, with_batch(RIGHT, a.ndim)))
-    placement = settled(a, placement, fft_carriers(pencil_type, False) if inverse else UNCHANGED)
-    a = as_operand(False, "a", a)
-    y = bind_fft(a, placement, describe(a, None, (-3, -2, -1), norm, False, inverse), carriers)
-    return permuted(y, LEFT) if config.transpose_axis_contiguous and not inverse else y
+    turn = (RIGHT if inverse else LEFT) if config.transpose_axis_contiguous else UNCHANGED
+    before, after = (turn, UNCHANGED) if inverse else (UNCHANGED, turn)
+    a, order = as_operand(False, "a", a), with_batch(before, a.ndim)
+    field = jax.ShapeDtypeStruct([a.shape[axis] for axis in order], a.dtype)
+    placement = placement._replace(spec=carried(placement.spec, order))
+    placement = settled(
+        field, placement, fft_carriers(pencil_type, False) if inverse else UNCHANGED
+    )
+    fft = describe(field, None, (-3, -2, -1), norm, False, inverse)
+    return bind_fft(a, rotated(call_of(fft, placement, carriers), before, after))
 
 
 def pfft3d(a: Any, norm: str | None = "backward", backend: str = "JAX") -> Any:

@@ -7,7 +7,8 @@ from jaxmpi._axes import Shape
 from jaxmpi._decomposition import redistribute
 from jaxmpi._operation import Type
 from jaxmpi.compat.jaxdecomp._constants import check_backend, config
-from jaxmpi.compat.jaxdecomp._pencils import LEFT, RIGHT, permuted, with_batch
+from jaxmpi.compat.jaxdecomp._pencils import LEFT, RIGHT, UNCHANGED, with_batch
+from jaxmpi.compat.jaxdecomp._rotation import rotated
 from jaxmpi.sharded._blocks import Blocks, find_route
 from jaxmpi.sharded._dispatch import dispatch
 from jaxmpi.sharded._primitive import GlobalCall, GlobalOperation, bind
@@ -36,8 +37,8 @@ def _transpose(x: Any, placement: Placement, order: Shape, swap: Shape) -> Any:
     mesh, spec, is_certain = placement
     carriers = with_batch(swap, x.ndim)
     specs = (spec, fitted(mesh, carried(spec, carriers), x.shape)) if is_certain else None
-    y = bind(x, GlobalCall(_Reshard(Type.of(x), Type.of(x)), mesh, carriers, specs))
-    return permuted(y, order) if config.transpose_axis_contiguous else y
+    call = GlobalCall(_Reshard(Type.of(x), Type.of(x)), mesh, carriers, specs)
+    return bind(x, rotated(call, UNCHANGED, order) if config.transpose_axis_contiguous else call)
 
 
 def transposeXtoY(x: Any, backend: str = "jax") -> Any:

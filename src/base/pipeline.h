@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <functional>
 
-namespace jaxmpi::fft {
+namespace jaxmpi {
 
 using Task = std::function<void(std::size_t task, int thread)>;
 
@@ -12,4 +12,4 @@ using Task = std::function<void(std::size_t task, int thread)>;
 // in order. The caller is thread 0. The first exception ends the work and is thrown from here.
 void run_pipeline(std::size_t tasks, int threads, const Task& first, const Task& second);
 
-}  // namespace jaxmpi::fft
+}  // namespace jaxmpi

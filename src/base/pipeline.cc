@@ -1,4 +1,4 @@
-#include "fft/pipeline.h"
+#include "base/pipeline.h"
 
 #include <algorithm>
 #include <atomic>
@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-namespace jaxmpi::fft {
+namespace jaxmpi {
 
 void run_pipeline(std::size_t tasks, int threads, const Task& first, const Task& second) {
   std::atomic<std::size_t> started = 0;
@@ -39,4 +39,4 @@ void run_pipeline(std::size_t tasks, int threads, const Task& first, const Task&
   if (error) std::rethrow_exception(error);
 }
 
-}  // namespace jaxmpi::fft
+}  // namespace jaxmpi

@@ -1,0 +1,100 @@
+#include "kernels/transpose.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/bytes.h"
+#include "base/cache.h"
+#include "base/error.h"
+#include "base/pipeline.h"
+
+namespace jaxmpi {
+namespace {
+
+constexpr std::size_t kBytesPerTask = std::size_t{1} << 20U;
+
+// Strides are often powers of two, which put a column's cells in one set of a cache. So a tile is
+// copied out a row at a time, and only that copy is read by columns.
+template <std::size_t kCell>
+class Tiles {
+ public:
+  Tiles(const Matrices& matrices, const std::byte* from, std::byte* to)
+      : rows_{0, matrices.rows},
+        columns_{0, matrices.columns},
+        down_(divide_up(matrices.rows, kSide)),
+        across_(divide_up(matrices.columns, kSide)),
+        from_(from),
+        to_(to) {}
+
+  std::size_t in_a_matrix() const { return down_ * across_; }
+  static constexpr std::size_t bytes() { return kSide * kSide * kCell; }
+
+  void transpose(std::size_t number) const {
+    const std::size_t start = number / in_a_matrix() * rows_.end * columns_.end;
+    number %= in_a_matrix();
+    // The short side is the inner loop, so that the other array is swept once, from end to end.
+    const bool is_tall = down_ >= across_;
+    const Range rows = rows_.piece(is_tall ? number / across_ : number % down_, kSide);
+    const Range columns = columns_.piece(is_tall ? number % across_ : number / down_, kSide);
+
+    std::array<std::byte, kSide * kPitch> tile;
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      const std::size_t cell = start + (rows.begin + row) * columns_.end + columns.begin;
+      std::memcpy(&tile[row * kPitch], from_ + cell * kCell, columns.size() * kCell);
+    }
+    const auto place_of = [&](std::size_t column) {
+      return to_ + (start + (columns.begin + column) * rows_.end + rows.begin) * kCell;
+    };
+    for (std::size_t column = 0; column < columns.size(); ++column) {
+      if (column + kLinesAhead < columns.size()) {
+        cache::fetch_for_writing(place_of(column + kLinesAhead), rows.size() * kCell);
+      }
+      std::byte* line = place_of(column);
+      for (std::size_t row = 0; row < rows.size(); ++row) {
+        std::memcpy(line + row * kCell, &tile[row * kPitch + column * kCell], kCell);
+      }
+    }
+  }
+
+ private:
+  static constexpr std::size_t kSide = 64;
+  static constexpr std::size_t kLinesAhead = 4;
+  static constexpr std::size_t kPitch = kSide * kCell + kCacheLine;
+
+  Range rows_;
+  Range columns_;
+  std::size_t down_;
+  std::size_t across_;
+  const std::byte* from_;
+  std::byte* to_;
+};
+
+template <std::size_t kCell>
+void transpose_cells(const Matrices& matrices, const std::byte* from, std::byte* to, int threads) {
+  const Tiles<kCell> tiles(matrices, from, to);
+  const Range all{0, matrices.count * tiles.in_a_matrix()};
+  const std::size_t per_task = kBytesPerTask / tiles.bytes();
+  const auto run = [&](std::size_t task, int /*thread*/) {
+    const Range part = all.piece(task, per_task);
+    for (std::size_t number = part.begin; number < part.end; ++number) tiles.transpose(number);
+  };
+  run_pipeline(all.piece_count(per_task), threads, run, [](std::size_t, int) {});
+}
+
+}  // namespace
+
+void transpose(const Matrices& matrices, const std::byte* from, std::byte* to, int threads) {
+  // clang-format off
+  switch (matrices.cell_bytes) {
+    case 1: return transpose_cells<1>(matrices, from, to, threads);
+    case 2: return transpose_cells<2>(matrices, from, to, threads);
+    case 4: return transpose_cells<4>(matrices, from, to, threads);
+    case 8: return transpose_cells<8>(matrices, from, to, threads);
+    case 16: return transpose_cells<16>(matrices, from, to, threads);
+    default: fail("cells of ", matrices.cell_bytes, " bytes cannot be transposed");
+  }
+  // clang-format on
+}
+
+}  // namespace jaxmpi
