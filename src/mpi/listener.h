@@ -1,5 +1,5 @@
 // Messages from any rank. It probes, and posts a receive only for what is there: with a standing
-// receive from MPI_ANY_SOURCE, MPICH can lose messages.
+// receive from MPI_ANY_SOURCE, MPICH over UCX can hang.
 #pragma once
 
 #include <span>

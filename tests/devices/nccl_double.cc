@@ -139,8 +139,10 @@ int ncclGetUniqueId(UniqueId* id) {
 int ncclCommInitRank(Comm* comm, int size, UniqueId id, int rank) {
   const std::string prefix = std::getenv("DOUBLES") + ("/" + std::string(id.data()));
   *comm = new OpaqueComm{prefix, size, rank, current_gpu()};
-  const auto gpus = from_all(*comm, &(*comm)->gpu, 1);
-  if (std::ssize(std::set(gpus.begin(), gpus.end())) != size) return kInvalidUsage;
+  const char* host = std::getenv("NCCL_HOSTID");
+  const std::size_t seat = std::hash<std::string>{}(host != nullptr ? host : "") + (*comm)->gpu;
+  const auto seats = from_all(*comm, &seat, 1);
+  if (std::ssize(std::set(seats.begin(), seats.end())) != size) return kInvalidUsage;
   return is_told_to_fail(__func__) ? kSystemError : 0;
 }
 

@@ -79,6 +79,19 @@ def test_all_ranks_give_up_a_path_that_fails_on_one(job):
     assert output_of(job).count(chosen) == 2
 
 
+_OWN_HOST_IDS = """
+import os, pretend, jaxmpi as jm
+os.environ["NCCL_HOSTID"] = f"host{jm.world.rank}"
+assert jm.allreduce(1) == 2
+print(jm._core.device_path_of(jm.world.name))
+"""
+
+
+@code_on(2, _OWN_HOST_IDS, gpus=1)
+def test_nccl_serves_a_shared_gpu_if_it_takes_the_ranks_for_two_hosts(job):
+    assert output_of(job).count("('nccl', [])") == 2
+
+
 def _mistake(name):
     run = f"sys.argv[1:] = [{name!r}]; runpy.run_path({mistakes.__file__!r}, run_name='__main__')"
     return pytest.param(name, marks=code_on(2, f"import pretend, runpy, sys; {run}", gpus=2))
