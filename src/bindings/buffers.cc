@@ -36,32 +36,38 @@ Dtype dtype_of(ffi::DataType type) {
   // clang-format on
 }
 
-Array array_of(const ffi::AnyBuffer& buffer) {
-  const Dtype dtype = dtype_of(buffer.element_type());
-  return {static_cast<std::byte*>(buffer.untyped_data()), buffer.element_count() * size_of(dtype),
-          dtype};
+const XLA_FFI_Buffer& buffer_at(void* const* buffers, std::size_t index) {
+  return *static_cast<const XLA_FFI_Buffer*>(buffers[index]);
+}
+
+Array array_of(const XLA_FFI_Buffer& buffer) {
+  const Dtype dtype = dtype_of(static_cast<ffi::DataType>(buffer.dtype));
+  std::size_t bytes = size_of(dtype);
+  for (const std::int64_t length : std::span(buffer.dims, buffer.rank)) bytes *= length;
+  return {static_cast<std::byte*>(buffer.data), bytes, dtype};
 }
 
 }  // namespace
 
-Arrays::Arrays(const ffi::RemainingArgs& operands, const ffi::RemainingRets& results)
-    : operand_count_(operands.size()) {
-  const auto last = operands.get<ffi::AnyBuffer>(operands.size() - 1);
-  const std::size_t tokens = last && last->element_type() == ffi::DataType::TOKEN ? 1 : 0;
-  operand_count_ -= tokens;
-  const std::size_t count = operand_count_ + results.size() - tokens;
-  if (count > few_.size()) many_.resize(count);
-  all_ = {many_.empty() ? few_.data() : many_.data(), count};
-  for (std::size_t index = 0; index < operand_count_; ++index) {
-    const auto buffer = operands.get<ffi::AnyBuffer>(index);
-    if (!buffer) fail("operand ", index, " is not an array");
-    all_[index] = array_of(*buffer);
+Arrays::Arrays(const XLA_FFI_CallFrame& frame) {
+  const std::size_t given = frame.args.size;
+  const bool has_token =
+      given > 0 && buffer_at(frame.args.args, given - 1).dtype == XLA_FFI_DataType_TOKEN;
+  const std::size_t operands = given - (has_token ? 1 : 0);
+  const std::size_t results = frame.rets.size - (has_token ? 1 : 0);
+  Array* all = few_.data();
+  if (operands + results > few_.size()) {
+    many_.resize(operands + results);
+    all = many_.data();
   }
-  for (std::size_t index = operand_count_; index < count; ++index) {
-    auto buffer = results.get<ffi::AnyBuffer>(index - operand_count_);
-    if (!buffer) fail("result ", index - operand_count_, " is not an array");
-    all_[index] = array_of(**buffer);
+  for (std::size_t index = 0; index < operands; ++index) {
+    all[index] = array_of(buffer_at(frame.args.args, index));
   }
+  for (std::size_t index = 0; index < results; ++index) {
+    all[operands + index] = array_of(buffer_at(frame.rets.rets, index));
+  }
+  operands_ = {all, operands};
+  results_ = {all + operands, results};
 }
 
 }  // namespace jaxmpi::bindings

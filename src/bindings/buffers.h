@@ -23,18 +23,18 @@ struct Array {
 // Those of one custom call, without the token that may be its last operand and last result.
 class Arrays {
  public:
-  Arrays(const ffi::RemainingArgs& operands, const ffi::RemainingRets& results);
+  explicit Arrays(const XLA_FFI_CallFrame& frame);
   Arrays(const Arrays&) = delete;
   Arrays& operator=(const Arrays&) = delete;
 
-  std::span<const Array> operands() const { return all_.first(operand_count_); }
-  std::span<const Array> results() const { return all_.subspan(operand_count_); }
+  std::span<const Array> operands() const { return operands_; }
+  std::span<const Array> results() const { return results_; }
 
  private:
   std::array<Array, 8> few_;  // an allocation would be a tenth of the cost of a small call
   std::vector<Array> many_;
-  std::span<Array> all_;
-  std::size_t operand_count_;
+  std::span<const Array> operands_;
+  std::span<const Array> results_;
 };
 
 inline std::span<std::int32_t> integers(const Array& array) {

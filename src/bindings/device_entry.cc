@@ -1,6 +1,5 @@
 // Where every call on a device comes in. Any handler can serve it, given copies on the host.
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "bindings/handler.h"
@@ -39,30 +38,24 @@ void run_on_copies(const Target& target, const Call& call, device::Visit& visit)
   }
 }
 
-// One binding serves all targets, and XLA gives it no way to say which.
-thread_local std::pair<const Target*, device::Platform> entered;
-
-ffi::Error run(ffi::RemainingArgs operands, ffi::RemainingRets results,
-               ffi::Span<const std::int64_t> numbers, std::string_view what, void* stream) {
-  const auto serve = [&](Communicator& communicator, const Caller& caller, auto attributes) {
-    const Target& target = *entered.first;
-    const Arrays arrays(operands, results);
-    const Call call{communicator, caller, attributes, arrays.operands(), arrays.results()};
-    device::Visit visit(entered.second, stream);
-    if (target.run_on_device == nullptr || !target.run_on_device(call, visit)) {
-      run_on_copies(target, call, visit);
-    }
-  };
-  return guarded({numbers.begin(), numbers.size()}, what, serve);
+void* stream_of(const XLA_FFI_CallFrame& frame) {
+  ffi::DiagnosticEngine diagnostic;
+  const auto stream =
+      ffi::CtxDecoding<ffi::PlatformStream<void*>>::Decode(frame.api, frame.ctx, diagnostic);
+  if (!stream) fail(diagnostic.Result());
+  return *stream;
 }
 
 }  // namespace
 
 XLA_FFI_Error* enter_on_device(const Target& target, device::Platform platform,
                                XLA_FFI_CallFrame* frame) {
-  static auto* handler = call_binding().Ctx<ffi::PlatformStream<void*>>().To(run).release();
-  entered = {&target, platform};
-  return handler->Call(frame);
+  return serve(frame, [&](const Call& call) {
+    device::Visit visit(platform, stream_of(*frame));
+    if (target.run_on_device == nullptr || !target.run_on_device(call, visit)) {
+      run_on_copies(target, call, visit);
+    }
+  });
 }
 
 }  // namespace jaxmpi::bindings

@@ -22,4 +22,13 @@ ffi::Error report_earlier_failure() {
               first_error.get()};
 }
 
+XLA_FFI_Error* describe_handler(XLA_FFI_CallFrame* frame) {
+  static auto* blank = ffi::Ffi::Bind().To([] { return ffi::Error::Success(); }).release();
+  return blank->Call(frame);
+}
+
+XLA_FFI_Error* to_xla(const XLA_FFI_CallFrame& frame, const ffi::Error& error) {
+  return ffi::internal::CreateError(frame.api, error);
+}
+
 }  // namespace jaxmpi::bindings

@@ -70,12 +70,30 @@ ffi::Error guarded(std::span<const std::int64_t> numbers, std::string_view what,
   }
 }
 
-inline auto call_binding() {
-  return ffi::Ffi::Bind()
-      .RemainingArgs()
-      .RemainingRets()
-      .Attr<ffi::Span<const std::int64_t>>("call")
-      .Attr<std::string_view>("what");
+// Whether XLA wants the call run, and not just to be told about the handler.
+inline bool is_execution(const XLA_FFI_CallFrame& frame) {
+  const XLA_FFI_Extension_Base* extension = frame.extension_start;
+  return (extension == nullptr || extension->type != XLA_FFI_Extension_Metadata) &&
+         frame.stage == XLA_FFI_ExecutionStage_EXECUTE;
+}
+
+XLA_FFI_Error* describe_handler(XLA_FFI_CallFrame* frame);
+XLA_FFI_Error* to_xla(const XLA_FFI_CallFrame& frame, const ffi::Error& error);
+
+// Gives `run` the call. XLA's own binding would take a fifth of the time of a small one.
+template <class Run>
+XLA_FFI_Error* serve(XLA_FFI_CallFrame* frame, Run run) {
+  if (!is_execution(*frame)) return describe_handler(frame);
+  // Attributes come in the order of their names: "call", then "what".
+  const auto& numbers = *static_cast<const XLA_FFI_Array*>(frame->attrs.attrs[0]);
+  const auto& what = *static_cast<const XLA_FFI_ByteSpan*>(frame->attrs.attrs[1]);
+  const ffi::Error error =
+      guarded({static_cast<const std::int64_t*>(numbers.data), numbers.size}, {what.ptr, what.len},
+              [&](Communicator& communicator, const Caller& caller, auto attributes) {
+                const Arrays arrays(*frame);
+                run(Call{communicator, caller, attributes, arrays.operands(), arrays.results()});
+              });
+  return error.success() ? nullptr : to_xla(*frame, error);
 }
 
 XLA_FFI_Error* enter_on_device(const Target& target, device::Platform platform,
@@ -102,20 +120,7 @@ class Handler {
     return enter_on_device(*target, kPlatform, frame);
   }
 
-  static XLA_FFI_Error* entry(XLA_FFI_CallFrame* frame) {
-    static auto* handler =
-        call_binding().To([](auto... arguments) { return run(arguments...); }).release();
-    return handler->Call(frame);
-  }
-
-  static ffi::Error run(ffi::RemainingArgs operands, ffi::RemainingRets results,
-                        ffi::Span<const std::int64_t> call, std::string_view what) {
-    return guarded({call.begin(), call.size()}, what,
-                   [&](Communicator& communicator, const Caller& caller, auto attributes) {
-                     const Arrays arrays(operands, results);
-                     kRun({communicator, caller, attributes, arrays.operands(), arrays.results()});
-                   });
-  }
+  static XLA_FFI_Error* entry(XLA_FFI_CallFrame* frame) { return serve(frame, kRun); }
 };
 
 }  // namespace jaxmpi::bindings
