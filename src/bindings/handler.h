@@ -80,7 +80,7 @@ inline bool is_execution(const XLA_FFI_CallFrame& frame) {
 XLA_FFI_Error* describe_handler(XLA_FFI_CallFrame* frame);
 XLA_FFI_Error* to_xla(const XLA_FFI_CallFrame& frame, const ffi::Error& error);
 
-// Gives `run` the call. XLA's own binding would take a fifth of the time of a small one.
+// Gives `run` the call. XLA's own binding would add a tenth to the time of a small one.
 template <class Run>
 XLA_FFI_Error* serve(XLA_FFI_CallFrame* frame, Run run) {
   if (!is_execution(*frame)) return describe_handler(frame);
