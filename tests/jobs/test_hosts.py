@@ -6,8 +6,16 @@ import healthy
 import mistakes
 
 
-@pytest.mark.job(4, healthy.__file__, "on_two_hosts", hosts={"count": 2, "slots": 2})
-def test_collectives_and_fft(job):
+def _over(layer):
+    """One of MPICH's network layers, or "" for its default. Other libraries ignore the variable."""
+    options = {"hosts": {"count": 2, "slots": 2}, "env": {"MPIR_CVAR_CH4_NETMOD": layer}}
+    return pytest.param(
+        layer, marks=pytest.mark.job(4, healthy.__file__, "on_two_hosts", **options)
+    )
+
+
+@pytest.mark.parametrize("layer", [_over(""), _over("ofi")])
+def test_collectives_and_fft(layer, job):
     assert job.returncode == 0, job.stdout + job.stderr
     assert job.bytes_sent > 1 << 20
     assert not job.shared_files
@@ -23,6 +31,7 @@ def test_collectives_and_fft(job):
 def test_a_mistake_ends_the_job_and_leaves_nothing(name, job):
     # These two are under "Known problems" in docs/clusters.md.
     mpich_crashed = name == "one_rank_is_killed" and "EXIT CODE: 11" in job.stdout
+    assert job.returncode != 0
     assert mistakes.ended_well(name, job) or mpich_crashed, job.stdout + job.stderr
     assert not [file for file in job.shared_files if not file.startswith("mpich_shm_")]
 
