@@ -1,5 +1,6 @@
 """How jaxDecomp lays out a field and its modes. A field's axes are an array's last three."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,11 @@ def with_batch(order: Shape, ndim: int) -> Shape:
     if ndim < 3:
         raise ValueError(f"the array has {ndim} axes; it must have 3, after any batch axes")
     return (*range(ndim - 3), *(axis + ndim - 3 for axis in order))
+
+
+def turned(entries: Sequence[Any], order: Shape) -> tuple[Any, ...]:
+    """A shape or a spec, with its last three entries in this order."""
+    return carried(tuple(entries), with_batch(order, len(entries)))
 
 
 def settled(a: Any, placement: Placement, carriers: Shape = UNCHANGED) -> Placement:

@@ -12,7 +12,7 @@ from jaxmpi import _core
 from jaxmpi._axes import Shape
 from jaxmpi._distributed import alone
 from jaxmpi._operation import Operation, Type, Types
-from jaxmpi.compat.jaxdecomp._pencils import LEFT, RIGHT, UNCHANGED, with_batch
+from jaxmpi.compat.jaxdecomp._pencils import LEFT, RIGHT, UNCHANGED, turned, with_batch
 from jaxmpi.sharded._blocks import Blocks
 from jaxmpi.sharded._local import run_locally
 from jaxmpi.sharded._primitive import GlobalCall, GlobalOperation
@@ -21,12 +21,8 @@ from jaxmpi.sharded._specs import Spec
 _OPPOSITES: dict[Shape, Shape] = {UNCHANGED: UNCHANGED, LEFT: RIGHT, RIGHT: LEFT}
 
 
-def _turned(entries: Sequence[Any], order: Shape) -> tuple[Any, ...]:
-    return tuple(entries[axis] for axis in with_batch(order, len(entries)))
-
-
 def _turned_type(type_: Type, order: Shape) -> Type:
-    return Type(_turned(type_.shape, order), type_.dtype)
+    return Type(turned(type_.shape, order), type_.dtype)
 
 
 @dataclass(frozen=True)
@@ -60,7 +56,7 @@ class _Rotated(GlobalOperation):
     after: Shape
 
     def on_blocks(self, blocks: Blocks, x: Any, source: Spec, target: Spec) -> Any:
-        specs = _turned(source, self.before), _turned(target, _OPPOSITES[self.after])
+        specs = turned(source, self.before), turned(target, _OPPOSITES[self.after])
         y = self.inner.on_blocks(blocks, _rotate(blocks, x, self.before), *specs)
         return _rotate(blocks, y, self.after)
 
@@ -69,10 +65,10 @@ def rotated(call: GlobalCall, before: Shape, after: Shape) -> GlobalCall:
     """`call`, with one rotation of the operand before it and one of the result after it."""
     inner, undone = call.operation, _OPPOSITES[before]
     types = _turned_type(inner.source, undone), _turned_type(inner.target, after)
-    axes = _turned(range(len(call.carriers)), before)
+    axes = turned(range(len(call.carriers)), before)
     return replace(
         call,
         operation=_Rotated(*types, inner, before, after),
-        carriers=tuple(axes[carrier] for carrier in _turned(call.carriers, after)),
-        specs=call.specs and (_turned(call.specs[0], undone), _turned(call.specs[1], after)),
+        carriers=tuple(axes[carrier] for carrier in turned(call.carriers, after)),
+        specs=call.specs and (turned(call.specs[0], undone), turned(call.specs[1], after)),
     )

@@ -14,12 +14,13 @@ from jaxmpi.compat.jaxdecomp._pencils import (
     fft_carriers,
     pencil_type_of,
     settled,
+    turned,
     with_batch,
 )
 from jaxmpi.compat.jaxdecomp._rotation import rotated
 from jaxmpi.sharded._dispatch import dispatch
 from jaxmpi.sharded._fft import bind_fft, call_of, describe
-from jaxmpi.sharded._specs import Placement, carried
+from jaxmpi.sharded._specs import Placement
 
 __all__ = ["fftfreq3d", "pfft3d", "pifft3d", "rfftfreq3d"]
 
@@ -29,9 +30,9 @@ def _pfft(a: Any, placement: Placement, norm: str | None, inverse: bool) -> Any:
     carriers = with_batch(fft_carriers(pencil_type, inverse), a.ndim)
     turn = (RIGHT if inverse else LEFT) if config.transpose_axis_contiguous else UNCHANGED
     before, after = (turn, UNCHANGED) if inverse else (UNCHANGED, turn)
-    a, order = as_operand(False, "a", a), with_batch(before, a.ndim)
-    field = jax.ShapeDtypeStruct([a.shape[axis] for axis in order], a.dtype)
-    placement = placement._replace(spec=carried(placement.spec, order))
+    a = as_operand(False, "a", a)
+    field = jax.ShapeDtypeStruct(turned(a.shape, before), a.dtype)
+    placement = placement._replace(spec=turned(placement.spec, before))
     placement = settled(
         field, placement, fft_carriers(pencil_type, False) if inverse else UNCHANGED
     )
