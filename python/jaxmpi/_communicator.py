@@ -76,6 +76,7 @@ class Communicator:
             crowded=node.crowded,
             id=self.mpi.bcast(self.name),
             members=_watch.members_of(comm),
+            can_lend=node.can_lend,
         )
 
     @property

@@ -47,6 +47,7 @@ class Node:
     leaders: MPI.Comm
     window: MPI.Win | None
     chunk_bytes: int
+    can_lend: bool  # its ranks can read each other's memory
 
     def segments(self) -> list[int]:
         if self.window is None:
@@ -66,6 +67,11 @@ def _cores_per_rank(machine: MPI.Comm) -> int:
     ours = masks[machine.rank]
     rivals = [mask for mask in masks if mask & ours]
     return len(set().union(*rivals)) // len(rivals)
+
+
+def _can_lend(node: MPI.Intracomm) -> bool:
+    loans = node.allgather(_core.trial_loan())
+    return node.allreduce(all(_core.can_borrow(*loan) for loan in loans), MPI.LAND)
 
 
 def _open_window(node: MPI.Intracomm, chunk_bytes: int) -> MPI.Win:
@@ -95,7 +101,10 @@ def find_node(everyone: MPI.Intracomm, crowded: bool) -> Node:
     everyone.Allgather(np.array(leader, np.int32), leader_of)  # and all segments are zero after it
     node_of = np.unique(leader_of, return_inverse=True)[1].tolist()
     leaders = everyone.Split(0 if leader == everyone.rank else MPI.UNDEFINED, everyone.rank)
-    found = Node(node.rank, node.size, crowded, cores or 1, node_of, leaders, window, chunk_bytes)
+    can_lend = window is not None and _can_lend(node)
+    found = Node(
+        node.rank, node.size, crowded, cores or 1, node_of, leaders, window, chunk_bytes, can_lend
+    )
     node.Free()
     machine.Free()
     return found

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 
 namespace jaxmpi {
 
@@ -16,6 +17,13 @@ constexpr std::size_t round_up(std::size_t value, std::size_t step) {
 }
 constexpr std::size_t round_down(std::size_t value, std::size_t step) {
   return value / step * step;
+}
+
+template <class T>
+T read_as(const std::byte* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
 }
 
 struct Range {

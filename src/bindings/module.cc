@@ -65,10 +65,10 @@ void open_communicator(std::int64_t name, int rank, std::vector<int> node_of,
                        std::intptr_t everyone, std::intptr_t leaders,
                        const std::vector<std::uintptr_t>& segments, std::size_t chunk_bytes,
                        bool crowded, int first_tag, std::int64_t id, std::vector<int> members,
-                       bool has_collectives) {
-  CommunicatorParts parts{rank, std::move(node_of), {everyone},     {leaders},
-                          {},   chunk_bytes,        crowded,        first_tag,
-                          id,   std::move(members), has_collectives};
+                       bool has_collectives, bool can_lend) {
+  CommunicatorParts parts{rank, std::move(node_of), {everyone},      {leaders},
+                          {},   chunk_bytes,        crowded,         first_tag,
+                          id,   std::move(members), has_collectives, can_lend};
   for (const std::uintptr_t address : segments) {
     parts.segments.push_back(reinterpret_cast<std::byte*>(address));
   }
@@ -86,10 +86,18 @@ void define_functions(nb::module_& module) {
   module.def("bind_mpi", &bind_mpi, "module_path"_a, "pointer_handles"_a, "in_place"_a,
              "any_source"_a, "sum"_a, "world"_a, "self"_a, "datatypes"_a);
   module.def("segment_bytes", &Communicator::segment_bytes, "node_size"_a, "chunk_bytes"_a);
+  module.def("trial_loan", [] {
+    const auto [loan, number] = TrialLoan::ours();
+    return nb::make_tuple(loan.process, loan.address, number);
+  });
+  module.def("can_borrow", [](std::int64_t process, std::uintptr_t address, std::uint64_t number) {
+    return TrialLoan{{process, address}, number}.works();
+  });
   module.def("open_communicator", &open_communicator, "name"_a, "rank"_a, "node_of"_a, "everyone"_a,
              "leaders"_a = 0, "segments"_a = std::vector<std::uintptr_t>(), "chunk_bytes"_a = 0,
              "crowded"_a = false, "first_tag"_a = 0, "id"_a = 0, "members"_a = std::vector<int>(),
-             "has_collectives"_a = true, nb::call_guard<nb::gil_scoped_release>());
+             "has_collectives"_a = true, "can_lend"_a = false,
+             nb::call_guard<nb::gil_scoped_release>());
   module.def("open_on_first_use", &open_on_first_use, "name"_a, "open"_a);
   module.def("remember_window", &mpi::remember_window);
   module.def("forget_window", &mpi::forget_window);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bitset>
 
 namespace jaxmpi {
 namespace {
@@ -51,22 +52,22 @@ void Node::copy_in(const Payload& payload, int block, Range range, std::byte* ch
       range.size(), [&](auto copy) { payload.read(block, range, chunk, copy); });
 }
 
-void Node::post(int peer, std::span<const std::byte> data) {
+void Node::post(int peer, std::span<const std::byte> data, bool is_only_use) {
   Lane& lane = turn_.communicator().lane();
   turn_.wait([&] { return lane.can_post(peer); });
-  lane.post(peer, turn_.label(), data);
+  lane.post(peer, turn_.label(), data, is_only_use);
 }
 
-const std::byte* Node::peek(int peer) {
+std::span<const std::byte> Node::peek(int peer) {
   Lane& lane = turn_.communicator().lane();
   const Lane::Message message = turn_.wait([&] { return lane.peek(peer); });
   turn_.expect_label(topology_.members(topology_.node())[peer], message.label);
-  return message.data.data();
+  return message.data;
 }
 
 Node::Pieces Node::peek(Ranks sources, Pieces room) {
   for (int source = sources.begin; source < sources.end; ++source) {
-    room[source - sources.begin] = source == rank_ ? nullptr : peek(source);
+    room[source - sources.begin] = source == rank_ ? nullptr : peek(source).data();
   }
   return room.first(sources.size());
 }
@@ -80,7 +81,8 @@ void Node::release(Ranks sources) {
 // Calls `sent(range)` once a range has left, while it is still in cache, and `use(range)` to take
 // it.
 template <class Sent, class Use>
-void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent, Use use) {
+void Node::run_rounds(const Payload& payload, const Pattern& pattern, bool sends, Sent sent,
+                      Use use) {
   if (size_ == 1) {
     if (pattern.zero_output) payload.zero(payload.whole());
     sent(payload.whole());
@@ -89,7 +91,7 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent,
   }
   std::size_t step = turn_.communicator().lane().chunk_bytes();
   if (pattern.block_per_target && size_ > 2) step = round_down(step / (size_ - 1), kCacheLine);
-  const bool sends = pattern.targets.size() > (pattern.targets.contains(rank_) ? 1 : 0);
+  const int readers = sends ? pattern.readers_of(rank_) : 0;
 
   const auto send = [&](Range range) {
     std::byte* data = claim();
@@ -97,7 +99,7 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent,
     for (int target = pattern.targets.begin; target < pattern.targets.end; ++target) {
       if (target == rank_) continue;
       if (pattern.block_per_target) copy_in(payload, target, range, data);
-      post(target, {data, range.size()});
+      post(target, {data, range.size()}, readers == 1);
       if (pattern.block_per_target) data += round_up(range.size(), kCacheLine);
     }
   };
@@ -106,7 +108,7 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent,
   for (std::size_t round = 0, next = 0; round < rounds; ++round) {
     for (; next < std::min(rounds, round + kRoundsAhead); ++next) {
       const Range range = payload.whole().piece(next, step);
-      if (sends) send(range);
+      if (readers > 0) send(range);
       if (pattern.zero_output) payload.zero(range);
       sent(range);
     }
@@ -115,30 +117,41 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, Sent sent,
 }
 
 template <class Copy>
-void Node::move_with(const Payload& payload, const Pattern& pattern, Copy copy) {
+void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends, Copy copy) {
   const auto keep_ours = [&](Range range) {
     if (!pattern.sources.contains(rank_)) return;
     payload.keep(pattern.block_per_target ? rank_ : 0, pattern.block_per_source ? rank_ : 0, range,
                  copy);
   };
-  run_rounds(payload, pattern, keep_ours, [&](Range range) {
+  std::bitset<Lane::kMostRanks> lenders;
+  run_rounds(payload, pattern, sends, keep_ours, [&](Range range) {
     for (int source = pattern.sources.begin; source < pattern.sources.end; ++source) {
       if (source == rank_) continue;
-      payload.write(pattern.block_per_source ? source : 0, range, peek(source), copy);
-      release(Ranks::only(source));
+      const int block = pattern.block_per_source ? source : 0;
+      const std::span<const std::byte> message = peek(source);
+      // A loan is shorter than a first round. It waits for the last, when all our input has left.
+      if (message.size() != range.size()) lenders[source] = true;
+      if (!lenders[source]) {
+        payload.write(block, range, message.data(), copy);
+        release(Ranks::only(source));
+      } else if (range.end == payload.bytes()) {
+        borrow(source, {payload.leaves()[0].output_at(block, 0), payload.bytes()});
+      }
     }
   });
 }
 
-void Node::move(const Payload& payload, const Pattern& pattern) {
-  if (!output_is_cold(payload, pattern, size_)) return move_with(payload, pattern, cache::copy);
-  move_with(payload, pattern, cache::stream);
+void Node::take_and_send(const Payload& payload, const Pattern& pattern, bool sends) {
+  if (!sends || !output_is_cold(payload, pattern, size_)) {
+    return move_with(payload, pattern, sends, cache::copy);
+  }
+  move_with(payload, pattern, sends, cache::stream);
   cache::finish_streams();
 }
 
 void Node::fold(const Payload& payload, const Pattern& pattern, Fold fold) {
   run_rounds(
-      payload, pattern, [](Range) {},
+      payload, pattern, /*sends=*/true, [](Range) {},
       [&](Range range) {
         if (pattern.zero_output) return;
         Pointers room;
@@ -201,7 +214,7 @@ void Node::reduce_in_parts(const Payload& payload, Fold fold, Ranks receivers) {
     if (!receivers.contains(rank_)) return payload.zero(round.range);
     for (int owner = 0; owner < round.owners.end; ++owner) {
       if (owner == rank_) continue;
-      payload.write(0, round.part(owner), peek(owner));
+      payload.write(0, round.part(owner), peek(owner).data());
       release(Ranks::only(owner));
     }
   };

@@ -28,6 +28,8 @@ struct Pattern {
   bool block_per_target = false;  // the input holds one for each rank
   bool block_per_source = false;  // the output does
   bool zero_output = false;       // for a rank with no sources
+
+  int readers_of(int rank) const { return targets.size() - (targets.contains(rank) ? 1 : 0); }
 };
 
 struct Fold {
@@ -66,7 +68,10 @@ class Node {
   Pattern fan_out(int root) const { return {rank_ == root ? all() : Ranks{}, Ranks::only(root)}; }
   Pattern fan_in(int root) const { return {Ranks::only(root), rank_ == root ? all() : Ranks{}}; }
 
-  void move(const Payload& payload, const Pattern& pattern);
+  void move(const Payload& payload, const Pattern& pattern) {
+    if (payload.bytes() >= kSmallestLoan) return move_large(payload, pattern);
+    take_and_send(payload, pattern, /*sends=*/true);
+  }
 
   // Moves blocks that each rank holds, or has room for, at `data`.
   void pass_on(std::byte* data, std::size_t block_bytes, const Pattern& pattern) {
@@ -81,18 +86,25 @@ class Node {
   void reduce(const Payload& payload, Fold fold, Ranks receivers);
 
  private:
+  static constexpr std::size_t kSmallestLoan = std::size_t{256} << 10U;
+
   using Pieces = std::span<const std::byte*>;
 
   template <class Sent, class Use>
-  void run_rounds(const Payload& payload, const Pattern& pattern, Sent sent, Use use);
+  void run_rounds(const Payload& payload, const Pattern& pattern, bool sends, Sent sent, Use use);
   template <class Copy>
-  void move_with(const Payload& payload, const Pattern& pattern, Copy copy);
+  void move_with(const Payload& payload, const Pattern& pattern, bool sends, Copy copy);
+  void take_and_send(const Payload& payload, const Pattern& pattern, bool sends);
+  void move_large(const Payload& payload, const Pattern& pattern);
+  void lend(const Leaf& leaf, const Pattern& pattern);
+  std::uint64_t await_replies(Ranks borrowers);
+  void borrow(int source, std::span<std::byte> room);
   void reduce_in_parts(const Payload& payload, Fold fold, Ranks receivers);
 
   std::byte* claim();
   void copy_in(const Payload& payload, int block, Range range, std::byte* chunk);
-  void post(int peer, std::span<const std::byte> data);
-  const std::byte* peek(int peer);
+  void post(int peer, std::span<const std::byte> data, bool is_only_use = false);
+  std::span<const std::byte> peek(int peer);
   Pieces peek(Ranks sources, Pieces room);
   void release(Ranks sources);
 

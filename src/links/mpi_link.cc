@@ -13,7 +13,7 @@ class MpiLink final : public Link {
   void move(Turn& turn, Device& device, Parcels sends, Parcels receives) override {
     if (sends.empty() && receives.empty()) return;
     device.finish();
-    turn.lend_arrays_to_mpi();
+    turn.lend_arrays();
     std::vector<mpi::Request> requests(sends.size() + receives.size());
     auto request = requests.begin();
     const auto start = [&](const auto& function, std::byte* box, const Parcel& parcel) {

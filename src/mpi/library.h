@@ -31,7 +31,7 @@ struct Abi {
 // Room for any family's MPI_Status, which nothing reads.
 using Status = std::array<std::int64_t, 8>;
 
-// An error that MPI returned.
+// An error that MPI returned, or the kernel in its place. Its cause may lie in another rank.
 class Failure : public Error {
  public:
   using Error::Error;

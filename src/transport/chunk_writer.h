@@ -16,37 +16,16 @@
 #include "base/buffer.h"
 #include "base/bytes.h"
 #include "base/cache.h"
+#include "base/choice.h"
 #include "base/clock.h"
 
 namespace jaxmpi {
 
-// Chooses between two ways to do a thing, from a short trial of both now and then.
-class Choice {
- public:
-  bool is_on_trial() const { return turn_ < 2 * kTrialTurns; }
-  bool streams() const { return is_on_trial() ? turn_ >= kTrialTurns : streams_; }
-
-  void pass() { turn_ = (turn_ + 1) % kTurnsPerTrial; }
-  void record(float cost) {
-    float& least = least_costs_[streams() ? 1 : 0];
-    // The first turns find the caches as the other way left them.
-    least = turn_ % kTrialTurns <= kTrialTurns / 2 ? cost : std::min(least, cost);
-    streams_ = kStreamingHandicap * least_costs_[1] < least_costs_[0];
-    pass();
-  }
-
- private:
-  static constexpr unsigned kTrialTurns = 8;
-  static constexpr unsigned kTurnsPerTrial = 1024;
-  static constexpr float kStreamingHandicap = 1.5F;  // it also costs a near reader more
-
-  unsigned turn_ = 0;
-  bool streams_ = false;
-  std::array<float, 2> least_costs_{};
-};
-
 class ChunkWriter {
  public:
+  // So much of the next chunk is in our own cache, where nothing is quicker than an ordinary store.
+  void expect_warm(std::size_t bytes) { warm_bytes_ = bytes; }
+
   // `fill(copy)` must write `bytes` of the chunk, all with `copy(to, from, count)`.
   template <class Fill>
   void write(std::size_t bytes, Fill fill) {
@@ -67,22 +46,27 @@ class ChunkWriter {
   }
 
  private:
+  // Streaming must win clearly, as it also costs a near reader more.
+  using StreamingChoice = Choice<8, 67>;
   static constexpr std::size_t kSmallestStreamed = 2048;
 
   template <class Body>
   void run(std::size_t bytes, Body body) {
-    if (!cache::kCanStream || bytes < kSmallestStreamed) return body(false);
-    Choice& choice = by_size_[std::bit_width(bytes)];
+    if (!cache::kCanStream || bytes < std::max(kSmallestStreamed, 2 * warm_bytes_))
+      return body(false);
+    StreamingChoice& choice = by_size_[std::bit_width(bytes)];
     const std::uint64_t start = choice.is_on_trial() ? ticks() : 0;
-    body(choice.streams());
-    if (choice.streams()) cache::finish_streams();
-    if (!choice.is_on_trial()) return choice.pass();
-    cache::finish_stores();
-    choice.record(static_cast<float>(ticks() - start) / static_cast<float>(bytes));
+    body(choice.takes_other_way());
+    if (choice.takes_other_way()) cache::finish_streams();
+    choice.finish_turn([&] {
+      cache::finish_stores();
+      return static_cast<float>(ticks() - start) / static_cast<float>(bytes);
+    });
   }
 
-  std::array<Choice, 65> by_size_;
+  std::array<StreamingChoice, 65> by_size_;
   Buffer stand_in_;
+  std::size_t warm_bytes_ = 0;
 };
 
 }  // namespace jaxmpi

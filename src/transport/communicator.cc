@@ -11,27 +11,31 @@ namespace jaxmpi {
 namespace {
 
 constexpr std::size_t kPageBytes = 4096;
+// A reduction has four chunks in use at once. Each unreceived message holds one.
+constexpr ChunkPool::Stock kForCollectives{.chunks = 8, .fewest = 4};
+constexpr ChunkPool::Stock kForMessages{.chunks = 10, .fewest = 8};
 
-std::size_t lane_bytes(std::size_t node_size, std::size_t chunk_bytes) {
-  return round_up(Lane::segment_bytes(static_cast<int>(node_size), chunk_bytes), kPageBytes);
+std::size_t lane_bytes(std::size_t node_size, std::size_t chunk_bytes, ChunkPool::Stock stock) {
+  return round_up(Lane::segment_bytes(static_cast<int>(node_size), chunk_bytes, stock), kPageBytes);
 }
 
-std::optional<Lane> open_lane(const CommunicatorParts& parts, int node_rank, std::size_t index) {
+std::optional<Lane> open_lane(const CommunicatorParts& parts, int node_rank, std::size_t offset,
+                              ChunkPool::Stock stock) {
   if (parts.segments.empty()) return std::nullopt;
   std::vector<std::byte*> segments;
   for (std::byte* segment : parts.segments) {
     // Mappings start on a page, so every process skips the same number of bytes.
     const auto address = reinterpret_cast<std::uintptr_t>(segment);
-    segments.push_back(segment + (round_up(address, kPageBytes) - address) +
-                       index * lane_bytes(parts.segments.size(), parts.chunk_bytes));
+    segments.push_back(segment + (round_up(address, kPageBytes) - address) + offset);
   }
-  return Lane(segments, node_rank, parts.chunk_bytes);
+  return Lane(segments, node_rank, parts.chunk_bytes, stock);
 }
 
 }  // namespace
 
 std::size_t Communicator::segment_bytes(int node_size, std::size_t chunk_bytes) {
-  return kPageBytes + 2 * lane_bytes(node_size, chunk_bytes);
+  return kPageBytes + lane_bytes(node_size, chunk_bytes, kForCollectives) +
+         lane_bytes(node_size, chunk_bytes, kForMessages);
 }
 
 Communicator::Communicator(const CommunicatorParts& parts)
@@ -39,12 +43,16 @@ Communicator::Communicator(const CommunicatorParts& parts)
       everyone_(parts.everyone),
       leaders_(parts.leaders),
       crowded_(parts.crowded),
+      can_lend_(parts.can_lend),
       first_tag_(parts.first_tag),
       group_(std::make_shared<Group>(
           parts.id, parts.rank, parts.members.empty() ? std::vector(size(), -1) : parts.members,
           parts.has_collectives)),
-      lane_(open_lane(parts, topology_.node_rank(), 0)),
-      mailbox_(std::make_unique<Mailbox>(*this, open_lane(parts, topology_.node_rank(), 1))) {
+      lane_(open_lane(parts, topology_.node_rank(), 0, kForCollectives)),
+      mailbox_(std::make_unique<Mailbox>(
+          *this, open_lane(parts, topology_.node_rank(),
+                           lane_bytes(parts.segments.size(), parts.chunk_bytes, kForCollectives),
+                           kForMessages))) {
   if (is_watched()) Watch::get()->add(group_);
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "base/buffer.h"
@@ -16,6 +17,7 @@
 #include "mpi/library.h"
 #include "transport/handshake.h"
 #include "transport/lane.h"
+#include "transport/loan.h"
 #include "transport/topology.h"
 #include "watch/group.h"
 #include "watch/ledger.h"
@@ -39,6 +41,7 @@ struct CommunicatorParts {
   std::int64_t id = 0;         // the same on all ranks
   std::vector<int> members{};  // as the watch numbers them; empty if there is none
   bool has_collectives = true;
+  bool can_lend = false;  // the ranks of this node can read each other's memory
 };
 
 class Communicator {
@@ -99,10 +102,12 @@ class Communicator {
   mpi::Handle everyone_;
   mpi::Handle leaders_;
   bool crowded_;
+  bool can_lend_;
   int first_tag_;
   std::shared_ptr<Group> group_;
   Ledger ledger_;
   std::array<Predictor, 2> predictors_;  // on `everyone_` and on `leaders_`
+  std::unordered_map<std::uint64_t, LendingChoice> lending_choices_;  // by signature
   std::optional<Lane> lane_;  // for collectives; the mailbox has its own, as messages may linger
   std::unique_ptr<Mailbox> mailbox_;
   std::array<Buffer, 2> staging_;

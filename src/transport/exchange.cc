@@ -75,7 +75,7 @@ class Exchange {
     } else {
       lane.writer().make({chunk, range.size()}, pack);
     }
-    lane.post(stream.lane_index, turn_.label(), {chunk, range.size()});
+    lane.post(stream.lane_index, turn_.label(), {chunk, range.size()}, /*is_only_use=*/true);
     return true;
   }
 

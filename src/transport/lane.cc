@@ -14,12 +14,13 @@ std::size_t Lane::port_bytes(std::size_t ranks) {
   return sizeof(Receipt) + kSlotCount * slot_bytes(ranks);
 }
 
-std::size_t Lane::segment_bytes(int ranks, std::size_t chunk_bytes) {
-  return ranks * port_bytes(ranks) + kChunkCount * chunk_bytes;
+std::size_t Lane::segment_bytes(int ranks, std::size_t chunk_bytes, ChunkPool::Stock stock) {
+  return ranks * port_bytes(ranks) + stock.chunks * chunk_bytes;
 }
 
-Lane::Lane(std::span<std::byte* const> segments, int rank, std::size_t chunk_bytes)
-    : chunks_(segments[rank] + segments.size() * port_bytes(segments.size())),
+Lane::Lane(std::span<std::byte* const> segments, int rank, std::size_t chunk_bytes,
+           ChunkPool::Stock stock)
+    : pool_(rank, stock),
       chunk_bytes_(chunk_bytes),
       inline_bytes_(slot_bytes(segments.size()) - sizeof(Slot)) {
   const std::size_t port = port_bytes(segments.size());
@@ -29,25 +30,22 @@ Lane::Lane(std::span<std::byte* const> segments, int rank, std::size_t chunk_byt
     peers_.push_back({.outbox = ours + sizeof(Receipt),
                       .inbox = theirs + sizeof(Receipt),
                       .our_receipt = reinterpret_cast<Receipt*>(ours),
-                      .their_receipt = reinterpret_cast<Receipt*>(theirs),
-                      .chunks = segments[peer] + segments.size() * port});
+                      .their_receipt = reinterpret_cast<Receipt*>(theirs)});
+    for (std::size_t index = 0; index < stock.chunks; ++index) {
+      chunks_.push_back(segments[peer] + segments.size() * port + index * chunk_bytes);
+    }
   }
 }
 
 std::byte* Lane::try_claim() {
   // Reading a receipt costs a cache miss, so first see what is already known to be free.
-  for (const bool ask : {false, true}) {
-    for (claimed_ = 0; claimed_ < kChunkCount; ++claimed_) {
-      std::vector<Reader>& readers = readers_[claimed_];
-      while (!readers.empty()) {
-        Peer& peer = peers_[readers.back().peer];
-        if ((ask ? refresh(peer) : peer.known_taken) < readers.back().position) break;
-        readers.pop_back();
-      }
-      if (readers.empty()) return chunks_ + claimed_ * chunk_bytes_;
-    }
-  }
-  return nullptr;
+  const auto is_known = [&](auto reader) {
+    return peers_[reader.peer].known_taken >= reader.position;
+  };
+  const auto ask = [&](auto reader) { return refresh(peers_[reader.peer]) >= reader.position; };
+  if (!pool_.claim(is_known) && !pool_.claim(ask)) return nullptr;
+  writer_.expect_warm(pool_.claimed().warm_bytes);
+  return chunks_[pool_.claimed().number];
 }
 
 }  // namespace jaxmpi

@@ -9,7 +9,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -19,6 +18,7 @@
 #include <vector>
 
 #include "base/cache.h"
+#include "transport/chunk_pool.h"
 #include "transport/chunk_writer.h"
 
 namespace jaxmpi {
@@ -26,7 +26,6 @@ namespace jaxmpi {
 class Lane {
  public:
   static constexpr int kMostRanks = 512;
-  static constexpr std::size_t kChunkCount = 8;
   static constexpr std::size_t kSlotCount = 64;
 
   struct Message {
@@ -37,9 +36,10 @@ class Lane {
   };
 
   // What each rank contributes. It must be zeroed before any rank uses the lane.
-  static std::size_t segment_bytes(int ranks, std::size_t chunk_bytes);
+  static std::size_t segment_bytes(int ranks, std::size_t chunk_bytes, ChunkPool::Stock stock);
 
-  Lane(std::span<std::byte* const> segments, int rank, std::size_t chunk_bytes);
+  Lane(std::span<std::byte* const> segments, int rank, std::size_t chunk_bytes,
+       ChunkPool::Stock stock);
 
   std::size_t chunk_bytes() const { return chunk_bytes_; }
 
@@ -52,22 +52,26 @@ class Lane {
     return to.posted - to.known_taken < kSlotCount || to.posted - refresh(to) < kSlotCount;
   }
 
-  // `data` lies in the claimed chunk, and `can_post(peer)` holds.
-  void post(int peer, std::uint64_t label, std::span<const std::byte> data) {
+  // `data` starts on a cache line of the claimed chunk, and `can_post(peer)` holds. If the message
+  // is the chunk's only use, it may take the chunk with it.
+  void post(int peer, std::uint64_t label, std::span<const std::byte> data, bool is_only_use) {
     Peer& to = peers_[peer];
     Slot& slot = slot_at(to.outbox, to.posted);
     ++to.posted;
     ++posts_;
-    if (data.size() <= inline_bytes_) {
+    Place place{.size = static_cast<std::uint32_t>(data.size())};
+    if (is_inline(place)) {
       std::memcpy(slot.data(), data.data(), data.size());
-      const bool only_posting = !next_slot_.empty();
-      next_slot_ = {slot_at(to.outbox, to.posted).bytes(), sizeof(Slot) + data.size()};
-      if (only_posting) cache::fetch_for_writing(next_slot_.data(), next_slot_.size());
     } else {
-      readers_[claimed_].push_back({peer, to.posted});
+      place.chunk = pool_.claimed().number;
+      place.line = (data.data() - chunks_[place.chunk]) / kCacheLine;
+      place.is_gift = is_only_use && pool_.can_spare_one();
+      place.is_gift ? pool_.give_away() : pool_.add_reader({peer, to.posted});
     }
-    slot.offset = data.data() - chunks_;
-    slot.size = data.size();
+    const bool only_posting = !next_slot_.empty();
+    next_slot_ = {slot_at(to.outbox, to.posted).bytes(), bytes_in_slot(place)};
+    if (only_posting) cache::fetch_for_writing(next_slot_.data(), next_slot_.size());
+    slot.place = place;
     slot.label = label;
     slot.taken = to.taken;
     slot.position.store(to.posted, std::memory_order_release);
@@ -82,34 +86,51 @@ class Lane {
     // Any earlier, and this would take the lines from a sender that is still writing them.
     cache::fetch_for_reading(slot.bytes(), from.likely_bytes);
     from.known_taken = std::max(from.known_taken, slot.taken);
-    const bool is_inline = slot.size <= inline_bytes_;
-    from.likely_bytes = is_inline ? sizeof(Slot) + slot.size : 0;
-    return {slot.label, {is_inline ? slot.data() : from.chunks + slot.offset, slot.size}};
+    const Place place = slot.place;
+    from.likely_bytes = bytes_in_slot(place);
+    if (place.size == chunk_bytes_) {  // the next is likely to be there, and its turn is far off
+      cache::fetch_for_reading(slot_at(from.inbox, from.taken + 1).bytes(), sizeof(Slot));
+    }
+    const std::byte* data =
+        is_inline(place) ? slot.data() : chunks_[place.chunk] + place.line * kCacheLine;
+    return {slot.label, {data, place.size}};
   }
 
   void release(int peer) {
     Peer& from = peers_[peer];
+    const Place place = slot_at(from.inbox, from.taken).place;
+    if (place.is_gift) pool_.keep(place.chunk, place.size);
     // A sender that runs ahead polls the receipt, so each store to it costs us a cache miss.
-    const bool frees_a_chunk = from.likely_bytes == 0;
+    const bool frees_a_chunk = !is_inline(place) && !place.is_gift;
     if (++from.taken % kSlotsPerReceipt == 0 || frees_a_chunk) {
       from.our_receipt->taken.store(from.taken, std::memory_order_release);
     }
     const bool only_taking = std::exchange(from.posts_at_release, posts_) == posts_;
     if (only_taking) {
-      cache::fetch_for_reading(slot_at(from.inbox, from.taken).bytes(), from.likely_bytes);
+      Slot& later = slot_at(from.inbox, from.taken + kSlotsReadAhead);
+      cache::fetch_for_reading(later.bytes(), from.likely_bytes);
     }
   }
 
  private:
   static constexpr std::size_t kSlotsPerReceipt = kSlotCount / 4;
+  // For traffic that goes one way: a line takes as long to cross as a few short calls take to run.
+  static constexpr std::size_t kSlotsReadAhead = 3;
+
+  // Where a message lies, unless it is short enough for its slot.
+  struct Place {
+    std::uint32_t size = 0;
+    std::uint16_t chunk = 0;
+    std::uint16_t line : 15 = 0;
+    bool is_gift : 1 = false;  // the chunk is now the reader's
+  };
 
   // Room for a short message follows it.
   struct Slot {
     std::atomic<std::uint64_t> position;
     std::uint64_t taken;  // the sender's receipt, which saves fetching it when traffic is two-way
     std::uint64_t label;
-    std::uint32_t size;
-    std::uint32_t offset;
+    Place place;
 
     std::byte* bytes() { return reinterpret_cast<std::byte*>(this); }
     std::byte* data() { return bytes() + sizeof(Slot); }
@@ -123,6 +144,11 @@ class Lane {
   // A segment starts with a port for each peer, which is a ring and a receipt. Its chunks follow.
   static std::size_t slot_bytes(std::size_t ranks);
   static std::size_t port_bytes(std::size_t ranks);
+
+  bool is_inline(Place place) const { return place.size <= inline_bytes_; }
+  std::size_t bytes_in_slot(Place place) const {
+    return sizeof(Slot) + (is_inline(place) ? place.size : 0);
+  }
 
   Slot& slot_at(std::byte* ring, std::uint64_t position) const {
     // Out of order, or the processor would read ahead into slots that are about to be written.
@@ -143,7 +169,6 @@ class Lane {
     std::byte* inbox;
     Receipt* our_receipt;
     const Receipt* their_receipt;
-    const std::byte* chunks;
     std::uint64_t posted = 0;
     std::uint64_t taken = 0;
     std::uint64_t known_taken = 0;  // of our messages, by the peer; it may lag
@@ -151,21 +176,15 @@ class Lane {
     std::uint64_t posts_at_release = 0;
   };
 
-  struct Reader {
-    int peer;
-    std::uint64_t position;
-  };
-
   static std::uint64_t refresh(Peer& peer) {
     return peer.known_taken = peer.their_receipt->taken.load(std::memory_order_acquire);
   }
 
   std::vector<Peer> peers_;
-  std::array<std::vector<Reader>, kChunkCount> readers_;
-  std::byte* chunks_;
+  std::vector<std::byte*> chunks_;  // of all ranks
+  ChunkPool pool_;
   std::size_t chunk_bytes_;
   std::size_t inline_bytes_;
-  std::size_t claimed_ = 0;
   std::uint64_t posts_ = 0;
   std::span<const std::byte> next_slot_;  // what the next post is likely to write
   ChunkWriter writer_;

@@ -8,7 +8,6 @@
 
 #include <chrono>
 #include <cstdint>
-#include <cstring>
 #include <limits>
 #include <vector>
 
@@ -82,13 +81,6 @@ struct Header {
     return {{static_cast<int>(source), envelope.tag}, envelope.derivative_tag()};
   }
 };
-
-template <class T>
-T read_as(const std::byte* bytes) {
-  T value;
-  std::memcpy(&value, bytes, sizeof value);
-  return value;
-}
 
 // MPI calls that belong together.
 class Parcel {

@@ -26,7 +26,7 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
       waiting.restart();
       continue;
     }
-    if (sender.is_in_mpi() || receiver.is_in_mpi()) turn.lend_arrays_to_mpi();
+    if (sender.is_in_mpi() || receiver.is_in_mpi()) turn.lend_arrays();
     waiting.pause([&](LongWait& wait) {
       if (!sender.done()) wait.others.push_back(turn.communicator().group().members[to.peer]);
       receiver.describe(wait);

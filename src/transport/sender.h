@@ -107,7 +107,7 @@ class Sender {
     const Range range{sent_, std::min(payload_.bytes(), sent_ + room_after(header))};
     lane.writer().write(range.size(), [&](auto copy) { read(range, chunk + header, copy); });
     lane.post(lane_index_, std::bit_cast<std::uint64_t>(header_.contents),
-              {chunk, header + range.size()});
+              {chunk, header + range.size()}, /*is_only_use=*/true);
     sent_ = range.end;
     state_ = sent_ == payload_.bytes() ? State::kDone : State::kInLane;
     return true;

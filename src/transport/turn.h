@@ -46,6 +46,12 @@ class Turn {
     return kind_ == Kind::kCollective ? communicator_.group().journal.count() : 0;
   }
   SiteIndex site() const { return account_->site(); }
+  // A clock that stands still during waits.
+  std::uint64_t working_ticks() const { return ticks() - waiting_ticks_; }
+  // Null if the ranks of the node cannot read each other's memory.
+  LendingChoice* lending_choice() const {
+    return communicator_.can_lend_ ? &communicator_.lending_choices_[signature_] : nullptr;
+  }
 
   int checked_rank(const char* argument, int rank) const {
     if (rank < 0 || rank >= size()) {
@@ -71,8 +77,8 @@ class Turn {
     }
   }
 
-  // MPI holds pointers into the call's arrays, so the call can no longer be abandoned.
-  void lend_arrays_to_mpi() { arrays_are_lent_ = true; }
+  // MPI or a peer holds pointers into the call's arrays, so the call can no longer be abandoned.
+  void lend_arrays() { arrays_are_lent_ = true; }
 
   // Every member calls this before an MPI collective, as `call_mpi` does.
   void prepare_for_collective(mpi::Handle communicator);
@@ -84,7 +90,7 @@ class Turn {
   // form far better, but it may not yield a core that another rank needs.
   template <class Collective, class... Arguments>
   void call_mpi(const Collective& collective, Arguments... arguments) {
-    lend_arrays_to_mpi();
+    lend_arrays();
     prepare_for_collective(std::get<sizeof...(Arguments) - 1>(std::tie(arguments...)));
     if (communicator_.crowded()) {
       mpi::Request request;

@@ -34,7 +34,7 @@ std::vector<Notice> trade_notices(Turn& turn, const std::vector<Share>& shares) 
   const mpi::Library& mpi = mpi::library();
   const mpi::Handle everyone = turn.communicator().everyone();
   const int tag = turn.communicator().mpi_tag(Communicator::kNoticeTag);
-  turn.lend_arrays_to_mpi();
+  turn.lend_arrays();
   turn.prepare_for_collective(everyone);
 
   std::vector<Notice> sent(shares.size());

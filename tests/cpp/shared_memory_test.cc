@@ -1,6 +1,7 @@
 // Seeded stress of the shared-memory protocol, with random delays. CI runs it under TSan.
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <chrono>
 #include <numeric>
 #include <random>
@@ -81,7 +82,7 @@ class LaneRank {
     const std::span bytes = std::as_bytes(std::span(words));
     std::copy(bytes.begin(), bytes.end(), chunk);
     for (const int target : targets) {
-      lane_.post(target, posted_, {chunk, bytes.size()});
+      lane_.post(target, posted_, {chunk, bytes.size()}, targets.size() == 1);
       dawdle(random_);
     }
     ++posted_;
@@ -181,6 +182,51 @@ TEST(SharedMemory, MixedCallsGiveRightResults) {
       }
     });
   }
+}
+
+// Which ranks work in place, and so cannot lend, changes from call to call.
+TEST(SharedMemory, LoansMixWithChunks) {
+  if (!TrialLoan::ours().works()) GTEST_SKIP() << "this system forbids process_vm_readv";
+  // The last round is as long as the message that carries a loan.
+  constexpr std::size_t kCount = (32 * kChunkBytes + sizeof(Loan)) / 4;
+  std::atomic<int> loans = 0;
+  on_threads(3, kChunkBytes, [&](Communicator& communicator) {
+    const int rank = communicator.rank();
+    std::mt19937 random(rank);
+    for (std::uint64_t call = 0; call < 60; ++call) {
+      dawdle(random);
+      const Words input = words_of(3 * call + rank, kCount);
+      Words output = input;
+      const bool in_place = random() % 3 == 0;
+      Leaf leaf = leaf_of(in_place ? output : input, output, kCount);
+      Turn turn(communicator, {});
+      loans += !in_place && turn.lending_choice()->lends() ? 1 : 0;
+      pass_along(turn, Payload(leaf), shift_partners(turn, 1, /*periodic=*/true));
+      EXPECT_EQ(output, words_of(3 * call + (rank + 2) % 3, kCount)) << "call " << call;
+    }
+  });
+  EXPECT_GE(loans, 15);
+}
+
+TEST(SharedMemory, ALoanFromTheWrongPlaceIsNoticed) {
+  TrialLoan other_process = TrialLoan::ours();
+  ++other_process.number;
+  EXPECT_FALSE(other_process.works());
+  std::array<std::byte, 8> room{};
+  EXPECT_THROW(Loan::of(nullptr).copy_to(room), Error);
+}
+
+TEST(SharedMemory, AReplyUsesTheChunkThatCame) {
+  on_threads(2, kChunkBytes, [](Communicator& communicator) {
+    Lane& lane = communicator.lane();
+    if (communicator.rank() == 0) {
+      return lane.post(1, 0, {lane.try_claim(), kChunkBytes}, /*is_only_use=*/true);
+    }
+    while (!lane.peek(0)) std::this_thread::yield();
+    const std::byte* came = lane.peek(0).data.data();
+    lane.release(0);
+    EXPECT_EQ(lane.try_claim(), came);
+  });
 }
 
 TEST(SharedMemory, JournalNeverShowsAnOverwrittenCall) {

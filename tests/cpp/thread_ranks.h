@@ -17,6 +17,7 @@ inline void on_threads(int ranks, std::size_t chunk_bytes,
   parts.node_of.resize(ranks);
   parts.chunk_bytes = chunk_bytes;
   parts.crowded = true;
+  parts.can_lend = TrialLoan::ours().works();
   for (auto& segment : window) parts.segments.push_back(segment.data());
   std::vector<std::jthread> threads;
   for (; parts.rank < ranks; ++parts.rank) {

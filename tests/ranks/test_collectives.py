@@ -1,6 +1,7 @@
 """Values, against NumPy."""
 
 import time
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -79,6 +80,14 @@ def test_results_written_over_their_inputs():
         with jm.options(node_local=node_local):
             results = program(jax.tree.map(lambda a: a[R] + 1, inputs))
             assert_same(results, expected_of(BASIC, inputs))
+
+
+def test_large_moves_while_ranks_try_lending():
+    program = jm.jit(lambda x: run_all(MOVES, x))
+    first = {name: case.inputs((70_001,), np.int32) for name, case in MOVES.items()}
+    for call in range(17):
+        inputs = jax.tree.map(partial(np.add, call), first)
+        assert_same(program(own(inputs)), expected_of(MOVES, inputs))
 
 
 def test_transposed_operands():

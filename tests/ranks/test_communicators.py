@@ -25,6 +25,14 @@ def test_a_communicator_is_a_static_argument():
     half.free()
 
 
+def test_nobody_lends_if_one_rank_may_not_read_the_others(monkeypatch):
+    if jm.world.node_rank == 0:
+        monkeypatch.setattr(jm._core, "can_borrow", lambda *_: False)
+    comm = jm.world.dup()
+    assert not comm.node.can_lend
+    comm.free()
+
+
 def test_split_orders_by_key_and_may_leave_ranks_out():
     comm = jm.world.split(None if R == 0 else 0, key=-R)
     if R == 0:

@@ -81,6 +81,7 @@ def _shared_memory() -> Iterator[Finding]:
     else:
         window = format_size(node.size * _core.segment_bytes(node.size, node.chunk_bytes))
         yield Fact("within a node", f"a shared window of {window} for each communicator")
+        yield Fact("single copies", "allowed" if node.can_lend else "forbidden by the system")
 
 
 def _devices() -> Iterator[Finding]:

@@ -1,0 +1,54 @@
+// A rank may lend an array to the others of its node, which then have the kernel copy it once.
+//
+// That beats two copies through shared memory only at times: the kernel pins each page, so they
+// must be huge ones, and much depends on whose cache holds them. So the lender times both ways.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/choice.h"
+#include "base/clock.h"
+
+namespace jaxmpi {
+
+// For one call that is made again and again.
+class LendingChoice {
+ public:
+  bool lends() const { return by_work_.takes_other_way() && by_cycle_.takes_other_way(); }
+
+  void finish_call(std::uint64_t working_ticks) {
+    const std::uint64_t now = ticks();
+    by_work_.finish_turn([&] { return working_ticks; });
+    by_cycle_.finish_turn([&] { return now - last_tick_; });
+    last_tick_ = now;
+  }
+
+ private:
+  Choice<5, 100> by_work_;
+  // From call to call. Whatever next writes the array must take its lines back from the borrowers,
+  // which can cost more than the loan saved.
+  Choice<5, 100> by_cycle_;
+  std::uint64_t last_tick_ = 0;
+};
+
+struct Loan {
+  std::int64_t process;
+  std::uintptr_t address;
+
+  static Loan of(const void* data);
+  void copy_to(std::span<std::byte> room) const;
+};
+
+// A loan of a known number. It shows whether the system lets one process read another, and whether
+// `process` means the same to both, which in containers it may not.
+struct TrialLoan {
+  Loan loan;
+  std::uint64_t number;
+
+  static TrialLoan ours();
+  bool works() const;
+};
+
+}  // namespace jaxmpi
