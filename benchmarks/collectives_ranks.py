@@ -22,7 +22,6 @@ from jaxmpi.cli.values import format_size, parse_size
 KIB, MIB = 1 << 10, 1 << 20
 FLOAT32 = np.dtype(np.float32)
 EVERY_POWER = [1 << power for power in range(3, 27)]
-SOME_POWERS = [*EVERY_POWER[::3], EVERY_POWER[-1]]
 
 Options = SimpleNamespace  # as collectives.py parsed them
 Step = Callable[[Any], Any]
@@ -115,7 +114,7 @@ def allreduce(options: Options) -> Iterator[Case]:
 def others(options: Options) -> Iterator[Case]:
     for name in operations(options, [name for name in COLLECTIVES if name != "allreduce"]):
         check(name)
-        for size in sizes(options, SOME_POWERS):
+        for size in sizes(options, EVERY_POWER):
             yield loop_case(options, name, size)
     if operations(options, ["allgather"]):
         yield from changing_allgather(options)
@@ -128,7 +127,7 @@ def others(options: Options) -> Iterator[Case]:
 def changing_allgather(options: Options) -> Iterator[Case]:
     """MPI reads a peer's input in place, and one that never changes stays in the reader's cache."""
     (gather,) = peers.MPI4JAX["allgather"]
-    for size in sizes(options, SOME_POWERS):
+    for size in sizes(options, EVERY_POWER):
         x = workload("allgather", size, FLOAT32).make_input()
         steps = (lambda x, call=call: call(x)[RANK - 1] for call in (jm.allgather, gather))
         contenders = both_loops(options, *steps, x, iterations(size))
