@@ -62,7 +62,7 @@ def matrix(title: str, cases: Cases) -> Table:
     table = make_table(title, "case", "microseconds", "limit", *ways)
     for name, group in groupby(cases, lambda case: case["case"]):
         first, *others = group
-        ratios = {case["way"]: f"{ratio(case):.1f}x" for case in (first, *others)}
+        ratios = {case["way"]: f"{ratio(case):.2f}x" for case in (first, *others)}
         limit = microseconds(first["limit"]) if "limit" in first else ""
         table.add_row(name, microseconds(first["jaxmpi"]), limit, *map(ratios.get, ways))
     return table

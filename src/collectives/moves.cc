@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "collectives/node.h"
 #include "collectives/staging.h"
+#include "collectives/two_nodes.h"
 #include "transport/mailbox.h"
 
 namespace jaxmpi {
@@ -78,7 +79,9 @@ void allgather(Turn& turn, const Payload& payload) {
     Pattern collect = node.fan_in(0);
     collect.block_per_source = true;
     node.move(Payload(ours), collect);
-    if (node.leads()) {
+    if (node.leads() && is_swap_of_two_nodes(node, piece.bytes)) {
+      gather_with_other_node(turn, node, piece);
+    } else if (node.leads()) {
       const mpi::Library& mpi = mpi::library();
       const Topology::Shares shares = topology.node_shares(static_cast<int>(piece.bytes));
       turn.call_mpi(mpi.allgatherv, mpi.in_place(), 0, mpi.byte(), piece.output,

@@ -4,6 +4,7 @@
 
 #include "collectives/node.h"
 #include "collectives/staging.h"
+#include "collectives/two_nodes.h"
 #include "mpi/operators.h"
 #include "transport/mailbox.h"
 
@@ -86,7 +87,9 @@ void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
 
   reduce_in_pieces(turn, payload, {kOneBlock, kOneBlock}, fold.divisor, [&](const Leaf& piece) {
     reduce_to_leader(node, piece, op);
-    if (node.leads()) {
+    if (node.leads() && !op.user_defined && is_swap_of_two_nodes(node, piece.bytes)) {
+      fold_with_other_node(turn, node, piece, op.reduction);
+    } else if (node.leads()) {
       const auto [count, type, mpi_op] = Typed(piece, op);
       turn.call_mpi(mpi::library().allreduce, mpi::library().in_place(), piece.output, count, type,
                     mpi_op, node.leaders());

@@ -1,0 +1,75 @@
+#include "collectives/two_nodes.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/buffer.h"
+
+namespace jaxmpi {
+namespace {
+
+// Over TCP, Open MPI sends up to 64 KiB without first asking the receiver.
+constexpr std::size_t kPieceBytes = std::size_t{60} << 10U;
+constexpr std::size_t kPiecesInFlight = 16;
+constexpr std::size_t kSmallestSwap = std::size_t{32} << 10U;
+
+// A piece arrives at `room(range)`. Once the same range of ours has left, `use(range)` is called.
+template <class Room, class Use>
+void swap(Turn& turn, const Node& node, std::span<const std::byte> ours, std::size_t their_bytes,
+          Room room, Use use) {
+  const mpi::Library& mpi = mpi::library();
+  const int peer = 1 - node.topology().node();
+  const int tag = Communicator::exchange_tag(turn.label());
+  const Range outgoing{0, ours.size()};
+  const Range incoming{0, their_bytes};
+  const std::size_t pieces = divide_up(std::max(ours.size(), their_bytes), kPieceBytes);
+  std::array<mpi::Request, kPiecesInFlight> sends;
+  std::array<mpi::Request, kPiecesInFlight> receives;
+
+  turn.lend_arrays();
+  turn.prepare_for_collective(node.leaders());
+  for (std::size_t piece = 0, next = 0; piece < pieces; ++piece) {
+    for (; next < std::min(pieces, piece + kPiecesInFlight); ++next) {
+      const Range in = incoming.piece(next, kPieceBytes);
+      const Range out = outgoing.piece(next, kPieceBytes);
+      mpi.irecv(room(in), static_cast<int>(in.size()), mpi.byte(), peer, tag, node.leaders(),
+                receives[next % kPiecesInFlight].start());
+      mpi.isend(ours.data() + out.begin, static_cast<int>(out.size()), mpi.byte(), peer, tag,
+                node.leaders(), sends[next % kPiecesInFlight].start());
+    }
+    const std::size_t index = piece % kPiecesInFlight;
+    turn.wait([&] { return receives[index].done() && sends[index].done(); });
+    use(incoming.piece(piece, kPieceBytes));
+  }
+}
+
+}  // namespace
+
+bool is_swap_of_two_nodes(const Node& node, std::size_t block_bytes) {
+  return node.topology().node_count() == 2 && block_bytes >= kSmallestSwap;
+}
+
+void fold_with_other_node(Turn& turn, const Node& node, const Leaf& piece, Reduction reduction) {
+  constexpr std::size_t kWindow = kPiecesInFlight * kPieceBytes;
+  const ReduceKernel kernel = reduce_kernel(piece.dtype, reduction);
+  Buffer buffer;
+  std::byte* window = buffer.reserve(kWindow);
+  const auto room = [&](Range range) { return window + range.begin % kWindow; };
+  swap(turn, node, {piece.output, piece.bytes}, piece.bytes, room, [&](Range range) {
+    std::byte* ours = piece.output + range.begin;
+    std::array<const std::byte*, 2> terms{room(range), room(range)};
+    terms[node.topology().node()] = ours;  // in one order on both nodes, for the same bits
+    kernel(terms, ours, count_of(piece.dtype, range.size()), 1);
+  });
+}
+
+void gather_with_other_node(Turn& turn, const Node& node, const Leaf& piece) {
+  const std::size_t our_bytes = node.size() * piece.bytes;
+  std::byte* theirs = piece.output + (node.topology().node() == 0 ? our_bytes : 0);
+  swap(
+      turn, node, {piece.output_at(node.topology().node_start(), 0), our_bytes},
+      turn.size() * piece.bytes - our_bytes, [&](Range range) { return theirs + range.begin; },
+      [](Range) {});
+}
+
+}  // namespace jaxmpi
