@@ -33,7 +33,7 @@ def delay_link(hosts: Hosts, seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--delay", type=at_least(1), default=5, help="each way, in milliseconds (default: 5)")
+    add("--delay", type=at_least(1), default=20, help="each way, in ms (default: 20)")
     add("--samples", type=at_least(1), default=5, help="per contender and case (default: 5)")
     options = parser.parse_args()
     if reason := why_unavailable():

@@ -85,13 +85,13 @@ def cost_of_checks() -> Iterator[Target]:
     """They cannot be turned off, so all that jaxmpi adds to MPI's own call counts against them."""
     report = report_of(on_two_nodes(2, RANKS, "checks", timeout=200))
     rows = [Row(label, seconds) for label, seconds in report["times"].items()]
-    console.print(times_table("allreduce across two nodes", rows))
+    console.print(times_table("Across two nodes", rows))
     console.print(
         f"The watch's thread, which ran beside both, took {report['watch']:.3%} of a core."
     )
     for row, bound in zip(rows, (30, 5), strict=True):
         added = row.seconds["jaxmpi"] / row.seconds["bare MPI"] - 1 + report["watch"]
-        yield Target(f"added to an allreduce of {row.case}", 100 * added, bound, True, "%")
+        yield Target(f"added to {row.case}", 100 * added, bound, True, "%")
 
 
 def soak() -> Iterator[Target]:

@@ -4,6 +4,7 @@ import ctypes
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,16 @@ from mpi4py import MPI
 import jaxmpi as jm
 from harness import Contender, compiled_loop, python_loop, race
 from jaxmpi import _core
+from jaxmpi.cli.values import format_size
 
 RANKS_PER_NODE = 128
 
 
-def _bare(count: int, iterations: int) -> Contender:
+def _bare(name: str, count: int, iterations: int) -> Contender:
     """The MPI call that jaxmpi makes between nodes, with nothing around it."""
-    buffer, allreduce = [np.zeros(count, np.float32), MPI.FLOAT], MPI.COMM_WORLD.Allreduce
-    return python_loop(lambda: allreduce(MPI.IN_PLACE, buffer), iterations)
+    buffer, comm = [np.zeros(count, np.float32), MPI.FLOAT], MPI.COMM_WORLD
+    calls = {"allreduce": partial(comm.Allreduce, MPI.IN_PLACE), "bcast": comm.Bcast}
+    return python_loop(partial(calls[name], buffer), iterations)
 
 
 def _unpredictable(x: jax.Array, iterations: int) -> Contender:
@@ -47,15 +50,16 @@ def _watch_seconds() -> float:
 def checks() -> dict[str, Any]:
     start, watch_at_start = time.monotonic(), _watch_seconds()
     times = {}
-    for label, count, iterations in (("8 B", 2, 2000), ("16 MiB", 4 << 20, 4)):
+    # A large allreduce between two nodes is not MPI's own, and its lead would hide the checks.
+    for name, count, iterations in (("allreduce", 2, 2000), ("bcast", 4 << 20, 4)):
         x = jnp.zeros(count)
         contenders = {
-            "jaxmpi": compiled_loop(jm.allreduce, x, iterations, jit=jm.jit),
-            "bare MPI": _bare(count, iterations),
+            "jaxmpi": compiled_loop(getattr(jm, name), x, iterations, jit=jm.jit),
+            "bare MPI": _bare(name, count, iterations),
         }
         if count == 2:
             contenders["jaxmpi, random calls"] = _unpredictable(x, iterations)
-        times[label] = race(contenders, 25)
+        times[f"{name} of {format_size(x.nbytes)}"] = race(contenders, 25)
     return {
         "times": times,
         "watch": (_watch_seconds() - watch_at_start) / (time.monotonic() - start),

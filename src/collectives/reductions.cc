@@ -65,8 +65,8 @@ void send_to_everyone(Turn& turn, const Payload& payload, Request& request) {
   payload.read(0, payload.whole(), ours);
   for (int peer = 0; peer < turn.size(); ++peer) {
     if (peer == turn.rank()) continue;
-    request.send_in_collective(turn, peer, {ours, payload.bytes()});
     request.receive_in_collective(turn, peer);
+    request.send_in_collective(turn, peer, {ours, payload.bytes()});
   }
 }
 

@@ -4,15 +4,16 @@
 #include <array>
 
 #include "base/buffer.h"
+#include "mpi/pieces.h"
 
 namespace jaxmpi {
 namespace {
 
-// Over TCP, Open MPI sends up to 64 KiB without first asking the receiver.
-constexpr std::size_t kPieceBytes = std::size_t{60} << 10U;
-constexpr std::size_t kPiecesInFlight = 16;
+constexpr std::size_t kPieceBytes = mpi::kShortPieceBytes;
+constexpr std::size_t kPiecesInFlight = mpi::kShortPiecesInFlight;
 constexpr std::size_t kSmallestSwap = std::size_t{32} << 10U;
 
+// The shorter side sends empty pieces, which keep the other from running ahead.
 // A piece arrives at `room(range)`. Once the same range of ours has left, `use(range)` is called.
 template <class Room, class Use>
 void swap(Turn& turn, const Node& node, std::span<const std::byte> ours, std::size_t their_bytes,
@@ -63,13 +64,10 @@ void fold_with_other_node(Turn& turn, const Node& node, const Leaf& piece, Reduc
   });
 }
 
-void gather_with_other_node(Turn& turn, const Node& node, const Leaf& piece) {
-  const std::size_t our_bytes = node.size() * piece.bytes;
-  std::byte* theirs = piece.output + (node.topology().node() == 0 ? our_bytes : 0);
-  swap(
-      turn, node, {piece.output_at(node.topology().node_start(), 0), our_bytes},
-      turn.size() * piece.bytes - our_bytes, [&](Range range) { return theirs + range.begin; },
-      [](Range) {});
+void swap_with_other_node(Turn& turn, const Node& node, std::span<const std::byte> ours,
+                          std::span<std::byte> theirs) {
+  const auto room = [&](Range range) { return theirs.data() + range.begin; };
+  swap(turn, node, ours, theirs.size(), room, [](Range) {});
 }
 
 }  // namespace jaxmpi

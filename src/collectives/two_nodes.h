@@ -13,7 +13,8 @@ bool is_swap_of_two_nodes(const Node& node, std::size_t block_bytes);
 // Folds the other leader's output into ours.
 void fold_with_other_node(Turn& turn, const Node& node, const Leaf& piece, Reduction reduction);
 
-// The output has a block for every rank, node after node, and holds those of our node.
-void gather_with_other_node(Turn& turn, const Node& node, const Leaf& piece);
+// Either may be empty.
+void swap_with_other_node(Turn& turn, const Node& node, std::span<const std::byte> ours,
+                          std::span<std::byte> theirs);
 
 }  // namespace jaxmpi

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <vector>
 
+#include "mpi/pieces.h"
 #include "transport/mailbox.h"
 
 namespace jaxmpi {
@@ -12,7 +13,7 @@ namespace {
 
 // Through MPI, a piece follows the call's label, and one is packed while another travels.
 constexpr std::size_t kHeaderBytes = 16;
-constexpr std::size_t kPiecesInFlight = 2;
+constexpr std::size_t kLongPiecesInFlight = 2;
 constexpr std::size_t kLargestMpiPiece = std::size_t{1} << 20U;
 
 struct Stream {
@@ -24,19 +25,29 @@ struct Stream {
   Range whole;
   std::size_t step;
   std::size_t pieces = whole.piece_count(step);
+  std::size_t in_flight =
+      step <= mpi::kShortPieceBytes ? mpi::kShortPiecesInFlight : kLongPiecesInFlight;
   std::size_t started = 0;
   std::size_t finished = 0;
   std::byte* staging = nullptr;
-  std::array<mpi::Request, kPiecesInFlight> requests{};
+  std::array<mpi::Request, mpi::kShortPiecesInFlight> requests{};
 
   std::size_t stride() const { return kHeaderBytes + round_up(whole.piece(0, step).size(), 16); }
   std::size_t staging_bytes() const {
-    return lane_index >= 0 ? 0 : stride() * std::min(pieces, kPiecesInFlight);
+    return lane_index >= 0 ? 0 : stride() * std::min(pieces, in_flight);
   }
-  std::byte* staged(std::size_t piece) const {
-    return staging + piece % kPiecesInFlight * stride();
-  }
+  std::byte* staged(std::size_t piece) const { return staging + piece % in_flight * stride(); }
 };
+
+std::size_t mpi_step(const Transfer& transfer, std::span<const Transfer> other_way) {
+  // With many peers, messages are shorter than this, and cutting them would only add to their
+  // number.
+  const bool is_answered = transfer.bytes > 2 * mpi::kShortPieceBytes &&
+                           std::ranges::count(other_way, transfer.peer, &Transfer::peer) > 0;
+  const std::size_t step =
+      std::min(kLargestMpiPiece, mpi::piece_bytes(transfer.bytes, is_answered));
+  return round_down(step, kCacheLine);
+}
 
 class Exchange {
  public:
@@ -96,10 +107,10 @@ class Exchange {
   }
 
   bool start_through_mpi(Stream& stream) {
-    if (stream.started == std::min(stream.pieces, stream.finished + kPiecesInFlight)) return false;
+    if (stream.started == std::min(stream.pieces, stream.finished + stream.in_flight)) return false;
     const Range range = stream.whole.piece(stream.started, stream.step);
     std::byte* staged = stream.staged(stream.started);
-    void* request = stream.requests[stream.started++ % kPiecesInFlight].start();
+    void* request = stream.requests[stream.started++ % stream.in_flight].start();
     const auto start = [&](const auto& function) {
       function(staged, static_cast<int>(kHeaderBytes + range.size()), mpi::library().byte(),
                stream.peer, Communicator::exchange_tag(turn_.label()), communicator_.everyone(),
@@ -117,7 +128,7 @@ class Exchange {
   }
 
   bool finish_through_mpi(Stream& stream) {
-    if (!stream.requests[stream.finished % kPiecesInFlight].done()) return false;
+    if (!stream.requests[stream.finished % stream.in_flight].done()) return false;
     if (!stream.sending) {
       const Range range = stream.whole.piece(stream.finished, stream.step);
       const std::byte* staged = stream.staged(stream.finished);
@@ -140,8 +151,6 @@ class Exchange {
 void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Transfer> receives,
               Packer& packer) {
   Communicator& communicator = turn.communicator();
-  const std::size_t mpi_step =
-      round_down(std::min(kLargestMpiPiece, settings.mpi_message_bytes.load()), kCacheLine);
 
   thread_local std::vector<Stream> reused_streams;
   std::vector<Stream>& streams = reused_streams;
@@ -152,8 +161,9 @@ void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Trans
     for (std::size_t index = 0; index < transfers.size(); ++index) {
       const auto [peer, bytes, scattered, largest_piece] = transfers[index];
       const int lane_index = turn.node_local() ? communicator.lane_index(peer) : -1;
-      const std::size_t step =
-          lane_index < 0 ? mpi_step : std::min(largest_piece, communicator.lane().chunk_bytes());
+      const std::size_t step = lane_index < 0
+                                   ? mpi_step(transfers[index], sending ? receives : sends)
+                                   : std::min(largest_piece, communicator.lane().chunk_bytes());
       streams.push_back({index, peer, lane_index, sending, scattered, {0, bytes}, step});
       staging_bytes += streams.back().staging_bytes();
     }
@@ -191,13 +201,13 @@ void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Trans
 Ticket start_exchange(Turn& turn, std::span<const Transfer> sends,
                       std::span<const Transfer> receives, Packer& packer) {
   return turn.communicator().mailbox().requests().start(turn, [&](Request& request) {
+    for (const Transfer& from : receives) request.receive_in_collective(turn, from.peer);
     for (std::size_t index = 0; index < sends.size(); ++index) {
       const Transfer& send = sends[index];
       std::byte* packed = request.allocate(send.bytes);
       packer.pack(index, 0, {packed, send.bytes});
       request.send_in_collective(turn, send.peer, {packed, send.bytes});
     }
-    for (const Transfer& from : receives) request.receive_in_collective(turn, from.peer);
   });
 }
 

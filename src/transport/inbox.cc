@@ -58,7 +58,7 @@ bool Inbox::shelve_from_mpi() {
   }
 
   const auto header = read_as<Header>(mpi_letter_.data());
-  const auto source = static_cast<int>(header.source);
+  const int source = header.source;
   // Whatever the source sent earlier is already in the lane.
   while (!is_next(source, header.envelope)) shelve_from_lane(source);
   Letter& letter = shelve(header);
@@ -79,8 +79,8 @@ bool Inbox::is_time_to_ask_mpi(int source, bool spinning) {
 
 void Inbox::fetch(Letter& letter, std::byte* to) {
   communicator_.group().parcels_begun.add(1);
-  letter.parcel.start(mpi::library().irecv, to, letter.bytes(), letter.source(),
-                      letter.header.envelope.parcel_tag(), communicator_);
+  letter.parcel.start(mpi::library().irecv, to, letter.bytes(), letter.header.piece_bytes,
+                      letter.source(), letter.header.envelope.parcel_tag(), communicator_);
 }
 
 bool Inbox::fill(Letter& letter) {

@@ -33,6 +33,12 @@ struct Address {
   int tag = kAnyTag;
 };
 
+// What a sender may count on.
+struct Terms {
+  bool is_lent = false;      // the input stays as it is until MPI has sent it, so it needs no copy
+  bool is_answered = false;  // it also receives from that peer, so it cannot run far ahead
+};
+
 struct Envelope {
   std::uint32_t number;
   std::int32_t tag;
@@ -67,7 +73,8 @@ struct Contents {
 struct Header {
   Envelope envelope;
   Contents contents;
-  std::int64_t source;
+  std::int32_t source;
+  std::uint32_t piece_bytes = 0;  // of its parcel
 
   bool matches(Address from, Channel channel) const {
     return (from.peer == kAnySource || from.peer == source) && contents.channel == channel &&
@@ -77,18 +84,15 @@ struct Header {
     return contents == Contents::of(payload, contents.channel) && envelope.bytes == payload.bytes();
   }
   [[noreturn]] void refuse(const Payload& like) const;
-  Receipt receipt() const {
-    return {{static_cast<int>(source), envelope.tag}, envelope.derivative_tag()};
-  }
+  Receipt receipt() const { return {{source, envelope.tag}, envelope.derivative_tag()}; }
 };
 
 // MPI calls that belong together.
 class Parcel {
  public:
   template <class Function, class Byte>
-  void start(const Function& function, Byte* data, std::size_t bytes, int peer, int tag,
-             const Communicator& communicator) {
-    const std::size_t step = settings.mpi_message_bytes;
+  void start(const Function& function, Byte* data, std::size_t bytes, std::size_t step, int peer,
+             int tag, const Communicator& communicator) {
     for (std::size_t at = 0; at < bytes; at += step) {
       function(data + at, static_cast<int>(std::min(step, bytes - at)), mpi::library().byte(), peer,
                communicator.mpi_tag(tag), communicator.everyone(), new_request());
@@ -118,7 +122,7 @@ struct Letter {
   std::size_t filled = 0;
   Parcel parcel{};
 
-  int source() const { return static_cast<int>(header.source); }
+  int source() const { return header.source; }
   std::size_t bytes() const { return header.envelope.bytes; }
   bool is_complete() const { return filled == bytes(); }
 };

@@ -16,7 +16,8 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
       std::any_of(outgoing.leaves().begin(), outgoing.leaves().end(),
                   [](const Leaf& leaf) { return leaf.bytes != 0 && leaf.input == leaf.output; });
   const Requests::Lock lock = requests_.lock_if_any();
-  Sender sender(inbox_, turn, outgoing, channel, to, /*lent=*/!in_place);
+  Sender sender(inbox_, turn, outgoing, channel, to,
+                {.is_lent = !in_place, .is_answered = to.peer == from.peer});
   Receiver receiver(inbox_, incoming, channel, from, in_place ? &sender : nullptr);
   for (Turn::Wait waiting(turn); !sender.done() || !receiver.done();) {
     const bool sent = sender.advance(waiting, lane_was_full_);
@@ -40,8 +41,13 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
 Ticket Mailbox::start(Turn& turn, Channel channel, const Payload& outgoing, Address to,
                       Address from, Receipt& receipt) {
   return requests_.start(turn, [&](Request& request) {
-    if (from.peer != kNobody) request.receive(channel, from);
-    if (to.peer != kNobody) request.send(turn, channel, outgoing, to, /*lent=*/false);
+    if (from.peer != kNobody) {
+      request.receive(channel, from);
+      awaited_.insert(from.peer);
+    }
+    if (to.peer != kNobody) {
+      request.send(turn, channel, outgoing, to, {.is_answered = awaited_.erase(to.peer) > 0});
+    }
     receipt.sent_derivative_tag = request.sent_derivative_tag;
   });
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "transport/inbox.h"
@@ -35,6 +36,7 @@ class Mailbox {
   Inbox inbox_;
   Requests requests_{inbox_};
   std::vector<bool> lane_was_full_;
+  std::set<int> awaited_;  // peers with a receive started since the last send to them was
 };
 
 }  // namespace jaxmpi

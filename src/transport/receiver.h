@@ -74,7 +74,7 @@ class Receiver {
   bool accept(const Header& header, State next) {
     if (!header.matches(from_, channel_)) return false;
     inbox_.count_as_received(header);
-    from_.peer = static_cast<int>(header.source);
+    from_.peer = header.source;
     found_ = header;
     fits_ = header.fits(payload_);
     state_ = next;

@@ -23,15 +23,18 @@ constexpr int kRoundsBeforeRest = 50;
 
 void Request::send_in_collective(Turn& turn, int peer, std::span<const std::byte> data) {
   Leaf leaf{data.data(), nullptr, data.size()};
-  send(turn, Channel::kCollective, Payload(leaf), {peer, turn.tag()}, /*lent=*/true);
+  const bool is_answered =
+      std::ranges::any_of(claims, [peer](const Claim& claim) { return claim.from.peer == peer; });
+  send(turn, Channel::kCollective, Payload(leaf), {peer, turn.tag()},
+       {.is_lent = true, .is_answered = is_answered});
 }
 
 void Request::receive_in_collective(const Turn& turn, int peer) {
   receive(Channel::kCollective, {peer, turn.tag()});
 }
 
-void Request::send(Turn& turn, Channel channel, const Payload& payload, Address to, bool lent) {
-  Sender sender(inbox, turn, payload, channel, to, lent);
+void Request::send(Turn& turn, Channel channel, const Payload& payload, Address to, Terms terms) {
+  Sender sender(inbox, turn, payload, channel, to, terms);
   sent_derivative_tag = sender.derivative_tag();
   Shipment shipment = std::move(sender).send_off();
   if (shipment.parcel.started()) shipments.push_back(std::move(shipment));

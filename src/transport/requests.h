@@ -36,11 +36,11 @@ struct Request {
   std::function<void(Request&)> launch{};
   std::unique_ptr<Handshake> handshake{};
 
-  void send(Turn& turn, Channel channel, const Payload& payload, Address to, bool lent);
+  void send(Turn& turn, Channel channel, const Payload& payload, Address to, Terms terms);
   void receive(Channel channel, Address from) {
     inbox.add(claims.emplace_back(Claim{from, channel}));
   }
-  // The data must be the request's own.
+  // The data must be the request's own. Receives go first.
   void send_in_collective(Turn& turn, int peer, std::span<const std::byte> data);
   void receive_in_collective(const Turn& turn, int peer);
   std::byte* allocate(std::size_t bytes) { return memory.emplace_back().reserve(bytes); }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <vector>
 
+#include "mpi/pieces.h"
 #include "transport/inbox.h"
 #include "transport/turn.h"
 
@@ -11,9 +12,8 @@ namespace jaxmpi {
 
 class Sender {
  public:
-  // With `lent`, the input stays as it is until MPI has sent it, so one array needs no copy.
-  Sender(Inbox& inbox, Turn& turn, const Payload& payload, Channel channel, Address to, bool lent)
-      : inbox_(inbox), payload_(payload), lent_(lent), shipment_{to.peer} {
+  Sender(Inbox& inbox, Turn& turn, const Payload& payload, Channel channel, Address to, Terms terms)
+      : inbox_(inbox), payload_(payload), terms_(terms), shipment_{to.peer} {
     if (to.peer == kNobody) return;
     Traffic& traffic = inbox.traffic(to.peer);
     header_ = {{static_cast<std::uint32_t>(traffic.sent.get()), to.tag, payload.bytes()},
@@ -114,9 +114,12 @@ class Sender {
   }
 
   void start_through_mpi() {
+    const bool is_remote = inbox_.communicator().lane_index(shipment_.peer) < 0;
+    header_.piece_bytes = static_cast<std::uint32_t>(
+        mpi::piece_bytes(payload_.bytes(), terms_.is_answered && is_remote));
     const auto send = [&](const std::byte* data, std::size_t bytes, int tag) {
-      shipment_.parcel.start(mpi::library().isend, data, bytes, shipment_.peer, tag,
-                             inbox_.communicator());
+      shipment_.parcel.start(mpi::library().isend, data, bytes, header_.piece_bytes, shipment_.peer,
+                             tag, inbox_.communicator());
     };
     const bool is_short = payload_.bytes() <= kMpiLetterBytes;
     std::byte* letter =
@@ -128,7 +131,7 @@ class Sender {
       send(letter, sizeof header_ + sent_, Communicator::kLetterTag);
     } else {
       send(letter, sizeof header_, Communicator::kLetterTag);
-      if (!lent_ || payload_.leaves().size() > 1) let_go_of_input();
+      if (!terms_.is_lent || payload_.leaves().size() > 1) let_go_of_input();
       const std::byte* copy = shipment_.copy.data();
       send(copy != nullptr ? copy : payload_.leaves()[0].input, payload_.bytes(),
            header_.envelope.parcel_tag());
@@ -138,7 +141,7 @@ class Sender {
 
   Inbox& inbox_;
   const Payload& payload_;
-  bool lent_;
+  Terms terms_;
   Shipment shipment_;
   int lane_index_ = -1;
   State state_ = State::kDone;

@@ -90,6 +90,16 @@ def test_large_moves_while_ranks_try_lending():
         assert_same(program(own(inputs)), expected_of(MOVES, inputs))
 
 
+@needs_ranks(3)
+def test_large_arrays_on_nodes_of_unequal_size():
+    comm, inputs = jm.world.split(R == 0), random_array((N, 400_001), np.int32)
+    ours, x = inputs[1:] if R else inputs[:1], inputs[R]
+    results = [jm.allreduce(x, comm=comm), jm.allgather(x, comm=comm)]
+    results += [jm.bcast(x, root, comm=comm) for root in (0, comm.size - 1)]
+    assert_same(results, [ours.sum(0, np.int32), ours, ours[0], ours[-1]])
+    comm.free()
+
+
 def test_transposed_operands():
     inputs = {name: case.inputs((3, 4)) for name, case in BASIC.items()}
     program = jax.jit(lambda x: run_all(BASIC, jax.tree.map(jnp.transpose, x)))

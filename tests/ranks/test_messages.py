@@ -57,6 +57,15 @@ def test_what_is_sent_and_received_may_differ(path):
     assert_same(jm.sendrecv(x, like, dest=RIGHT, source=LEFT), like + LEFT)
 
 
+def test_ranks_may_cut_their_messages_differently(path):
+    x, partner = np.arange(400_001, dtype=np.int32), LAST - R
+    with jm.options(mpi_message_bytes=50_000 * (R + 1)):
+        swapped = np.asarray(jm.sendrecv(x + R, x, dest=partner, source=partner))
+        arriving, leaving = jm.irecv(x, partner), jm.isend(x - R, partner)
+        leaving.wait()
+        assert_same([swapped, arriving.wait()], [x + partner, x - partner])
+
+
 def test_traced_peers_and_tags():
     @jm.jit
     def rotate(k):
