@@ -31,14 +31,29 @@ struct LongRun {
   }
 };
 
-template <class Run>
+// The processor finds no pattern in one short access to each row, and looks few rows ahead.
+template <bool kFetches>
+void fetch_later_row(const std::byte* from, const std::byte* to, const Loop& rows) {
+  constexpr std::ptrdiff_t kRowsAhead = 128;
+  if constexpr (kFetches) {
+    const bool reads_rows = rows.from_stride >= rows.to_stride;
+    __builtin_prefetch(reads_rows ? from + kRowsAhead * rows.from_stride
+                                  : to + kRowsAhead * rows.to_stride);
+  }
+}
+
+template <class Run, bool kFetches>
 void copy_runs(const std::byte* from, std::byte* to, Loop outer, Loop inner, std::size_t run) {
+  const auto copy = [run](const std::byte* source, std::byte* target, const Loop& rows) {
+    fetch_later_row<kFetches>(source, target, rows);
+    Run::copy(source, target, run);
+  };
   if (inner.count == 2) {  // the two ends of each row
     for (std::ptrdiff_t row = 0; row < outer.count; ++row) {
       const std::byte* source = from + row * outer.from_stride;
       std::byte* target = to + row * outer.to_stride;
-      Run::copy(source, target, run);
-      Run::copy(source + inner.from_stride, target + inner.to_stride, run);
+      copy(source, target, outer);
+      copy(source + inner.from_stride, target + inner.to_stride, outer);
     }
     return;
   }
@@ -47,20 +62,30 @@ void copy_runs(const std::byte* from, std::byte* to, Loop outer, Loop inner, std
     std::byte* target = to + row * outer.to_stride;
 #pragma GCC unroll 4
     for (std::ptrdiff_t column = 0; column < inner.count; ++column) {
-      Run::copy(source + column * inner.from_stride, target + column * inner.to_stride, run);
+      copy(source + column * inner.from_stride, target + column * inner.to_stride, inner);
     }
   }
 }
 
-template <std::size_t kBytes = 1>
+template <bool kFetches, std::size_t kBytes = 1>
 auto kernel_for(std::size_t run) {
   if constexpr (kBytes > 64) {
-    return &copy_runs<LongRun>;
+    return &copy_runs<LongRun, false>;
   } else {
-    if (run == kBytes) return &copy_runs<ExactRun<kBytes>>;
-    if (run < 2 * kBytes) return &copy_runs<ShortRun<kBytes>>;
-    return kernel_for<2 * kBytes>(run);
+    if (run == kBytes) return &copy_runs<ExactRun<kBytes>, kFetches>;
+    if (run < 2 * kBytes) return &copy_runs<ShortRun<kBytes>, kFetches>;
+    return kernel_for<kFetches, 2 * kBytes>(run);
   }
+}
+
+// Whether rows lie a few cache lines apart, and over more memory than a core's own cache holds.
+bool is_worth_fetching(std::span<const Loop> loops) {
+  const auto stride_of = [](const Loop& loop) {
+    return std::max(loop.from_stride, loop.to_stride);
+  };
+  const bool has_two_ends = loops.size() > 1 && loops.back().count == 2;
+  const std::ptrdiff_t stride = stride_of(loops[loops.size() - (has_two_ends ? 2 : 1)]);
+  return stride >= 128 && stride < 8192 && loops[0].count * stride_of(loops[0]) >= (1 << 20);
 }
 
 void fill_with_zeros(std::byte* start, std::span<const Extent> extents, std::size_t run) {
@@ -110,7 +135,8 @@ BoxCopy::BoxCopy(const StridedBox& from, const StridedBox& to)
     }
   }
   if (loops_.empty()) loops_.push_back({1, 0, 0});
-  kernel_ = kernel_for(std::max<std::size_t>(run_, 1));
+  const std::size_t run = std::max<std::size_t>(run_, 1);
+  kernel_ = is_worth_fetching(loops_) ? kernel_for<true>(run) : kernel_for<false>(run);
 }
 
 // Takes the first `count` steps of loop `level`, each with the whole of the loops inside it.
