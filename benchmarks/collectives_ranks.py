@@ -141,16 +141,17 @@ def changing_allgather(options: Options) -> Iterator[Case]:
 
 
 def calls(options: Options) -> Iterator[Case]:
+    """Each sample takes about 20 ms: the one after the peer's loses a little to its threads."""
     x = jnp.ones(2)
 
     def calling(function: Step, count: int) -> Contender:
         return python_loop(lambda: function(x).block_until_ready(), count)
 
     contenders = {
-        "jm.jit": calling(jm.jit(lambda x: jm.allreduce(x)), 2000),
-        "eager": calling(jm.allreduce, 2000),
+        "jm.jit": calling(jm.jit(lambda x: jm.allreduce(x)), 5000),
+        "eager": calling(jm.allreduce, 5000),
         "jax.jit": calling(jax.jit(lambda x: jm.allreduce(x)), 200),
-        "empty": calling(jax.jit(lambda x: x), 2000),
+        "empty": calling(jax.jit(lambda x: x), 5000),
     }
     if "mpi4jax" in options.peers:
         contenders["mpi4jax"] = calling(jax.jit(peers.allreduce), 200)

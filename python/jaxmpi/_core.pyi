@@ -1,5 +1,9 @@
 from collections.abc import Callable, Sequence
 from enum import Enum, IntEnum
+from typing import Any
+
+class Jitted:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 class Collective(IntEnum):
     allreduce = 0

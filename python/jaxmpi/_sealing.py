@@ -7,11 +7,12 @@ between programs holds without the effect, because a device runs programs in ord
 
 import functools
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 import jax
 
-from jaxmpi import _jax
+from jaxmpi import _core, _jax
 from jaxmpi._jax import COMMUNICATION, core, mlir, pe
 from jaxmpi._waiting import mark_as_seen
 
@@ -70,31 +71,32 @@ def sealed(function: Callable[..., Any]) -> Callable[..., Any]:
     return traced
 
 
+class _Jitted(_core.Jitted):
+    """Calls the sealed function outside any trace, and the plain one within. Acts as a function."""
+
+    __slots__ = ("__dict__", "__weakref__", "_parts")
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        nested: Any = jax.jit(function, **options)
+        outermost: Any = jax.jit(sealed(function), **options)
+        self._parts = outermost, nested, core.trace_state_strong_ref, core.eval_trace, mark_as_seen
+        self.__name__ = self.__qualname__ = "call"  # for a function that has no name
+        functools.update_wrapper(self, function)
+
+        def clear_cache() -> None:
+            nested.clear_cache()
+            outermost.clear_cache()
+
+        self.lower, self.trace, self.eval_shape = outermost.lower, nested.trace, nested.eval_shape
+        self.clear_cache = clear_cache
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+
 def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """`jax.jit`, with the same arguments, at the cost of a call that does not communicate."""
-    if function is None:
-        return functools.partial(jit, **options)
-    nested: Any = jax.jit(function, **options)
-    outermost: Any = jax.jit(sealed(function), **options)
-    # What `trace_state_clean` asks, in a quarter of its time.
-    trace, outside = core.trace_state_strong_ref, (core.eval_trace, None)
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return (outermost if trace.value in outside else nested)(*args, **kwargs)
-        except Exception as error:
-            mark_as_seen(error)
-            raise
-
-    def clear_cache() -> None:
-        nested.clear_cache()
-        outermost.clear_cache()
-
-    vars(call).update(
-        lower=outermost.lower,
-        trace=nested.trace,
-        eval_shape=nested.eval_shape,
-        clear_cache=clear_cache,
-    )
-    return call
+    return functools.partial(jit, **options) if function is None else _Jitted(function, options)

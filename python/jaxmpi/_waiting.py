@@ -20,7 +20,7 @@ def wait_for_programs() -> None:
             _marker(jax.device_put(np.False_, device)).block_until_ready()
 
 
-def mark_as_seen(raised: Exception) -> None:
+def mark_as_seen(raised: BaseException) -> None:
     """An error that reaches the caller need not wait for `flush`."""
     if (error := _core.peek_error()) and error in str(raised):
         _core.take_error()

@@ -11,6 +11,7 @@
 #include "bindings/device_module.h"
 #include "bindings/fft_module.h"
 #include "bindings/handler.h"
+#include "bindings/jit_module.h"
 #include "bindings/layout_module.h"
 #include "bindings/watch_module.h"
 #include "kernels/reduce.h"
@@ -121,4 +122,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   jaxmpi::bindings::define_devices(module);
   jaxmpi::bindings::define_layouts(module);
   jaxmpi::bindings::define_fft(module);
+  jaxmpi::bindings::define_jit(module);
 }

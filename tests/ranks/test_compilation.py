@@ -1,5 +1,8 @@
 """`jm.jit`, eager calls and the order of programs."""
 
+import copy
+import inspect
+import pickle
 from functools import partial
 
 import jax
@@ -55,6 +58,20 @@ def test_jit_of_a_method_and_of_a_closure():
             return jm.allreduce(weights * x)
 
     assert Model().step(2.0).tolist() == [0, 2 * N, 4 * N]
+
+
+@jm.jit
+def scaled_sum(x, scale=2):
+    return jm.allreduce(x) * scale
+
+
+def test_a_jitted_function_acts_as_a_function():
+    assert list(inspect.signature(scaled_sum).parameters) == ["x", "scale"]
+    assert pickle.loads(pickle.dumps(scaled_sum)) is copy.deepcopy(scaled_sum) is scaled_sum
+    assert jm.jit(scaled_sum, static_argnames="scale")(1, scale=3) == 3 * N
+    assert jax.grad(jm.jit(partial(scaled_sum, scale=3)))(1.0) == 3 * N
+    with pytest.raises(TypeError, match="argument: 'x'"):
+        scaled_sum()
 
 
 def test_jit_leaves_no_effect_for_dispatch_to_see():
