@@ -13,6 +13,10 @@ class Choice {
   bool is_on_trial() const { return turn_ < 2 * kTrialTurns; }
   bool takes_other_way() const { return is_on_trial() ? turn_ >= kTrialTurns : other_is_better_; }
 
+  // What the usual way cost in the last trial.
+  float usual_cost() const { return least_costs_[0]; }
+  void keep_to_usual_way_until_next_trial() { other_is_better_ = false; }
+
   // Asks `measure()` for the turn's cost only during a trial.
   template <class Measure>
   void finish_turn(Measure measure) {

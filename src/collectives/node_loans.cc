@@ -1,6 +1,7 @@
 // The part of `Node` that moves a large array by lending it.
 #include <algorithm>
 
+#include "base/clock.h"
 #include "collectives/node.h"
 
 namespace jaxmpi {
@@ -46,7 +47,8 @@ void Node::move_large(const Payload& payload, const Pattern& pattern) {
   if (lends) lend(leaf, pattern);
   take_and_send(payload, pattern, /*sends=*/!lends);
   const std::uint64_t ours = turn_.working_ticks() - start;
-  choice->finish_call(lends ? std::max(ours, await_replies(pattern.targets)) : ours);
+  const std::uint64_t work = lends ? std::max(ours, await_replies(pattern.targets)) : ours;
+  choice->finish_call(work, ticks());
 }
 
 }  // namespace jaxmpi

@@ -107,7 +107,7 @@ class Communicator {
   std::shared_ptr<Group> group_;
   Ledger ledger_;
   std::array<Predictor, 2> predictors_;  // on `everyone_` and on `leaders_`
-  std::unordered_map<std::uint64_t, LendingChoice> lending_choices_;  // by signature
+  std::unordered_map<std::uint64_t, LendingChoice> lending_choices_;  // by signature and site
   std::optional<Lane> lane_;  // for collectives; the mailbox has its own, as messages may linger
   std::unique_ptr<Mailbox> mailbox_;
   std::array<Buffer, 2> staging_;

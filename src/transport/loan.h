@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "base/choice.h"
-#include "base/clock.h"
 
 namespace jaxmpi {
 
@@ -18,19 +18,27 @@ class LendingChoice {
  public:
   bool lends() const { return by_work_.takes_other_way() && by_cycle_.takes_other_way(); }
 
-  void finish_call(std::uint64_t working_ticks) {
-    const std::uint64_t now = ticks();
+  void finish_call(std::uint64_t working_ticks, std::uint64_t now) {
+    const std::uint64_t cycle = now - std::exchange(last_tick_, now);
+    // The program may have moved on, and now write the array between calls.
+    const bool regrets = lends() && !by_cycle_.is_on_trial() &&
+                         static_cast<float>(cycle) > kRegretted * by_cycle_.usual_cost();
+    regrets_ = regrets ? regrets_ + 1 : 0;
+    if (regrets_ == kMostRegrets) by_cycle_.keep_to_usual_way_until_next_trial();
     by_work_.finish_turn([&] { return working_ticks; });
-    by_cycle_.finish_turn([&] { return now - last_tick_; });
-    last_tick_ = now;
+    by_cycle_.finish_turn([&] { return cycle; });
   }
 
  private:
+  static constexpr float kRegretted = 1.25F;
+  static constexpr unsigned kMostRegrets = 5;  // in a row
+
   Choice<5, 100> by_work_;
   // From call to call. Whatever next writes the array must take its lines back from the borrowers,
   // which can cost more than the loan saved.
   Choice<5, 100> by_cycle_;
   std::uint64_t last_tick_ = 0;
+  unsigned regrets_ = 0;
 };
 
 struct Loan {

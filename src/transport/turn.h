@@ -12,6 +12,7 @@
 #include "base/cache.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "transport/communicator.h"
 #include "watch/state.h"
 
@@ -50,7 +51,8 @@ class Turn {
   std::uint64_t working_ticks() const { return ticks() - waiting_ticks_; }
   // Null if the ranks of the node cannot read each other's memory.
   LendingChoice* lending_choice() const {
-    return communicator_.can_lend_ ? &communicator_.lending_choices_[signature_] : nullptr;
+    return communicator_.can_lend_ ? &communicator_.lending_choices_[mix(signature_, site())]
+                                   : nullptr;
   }
 
   int checked_rank(const char* argument, int rank) const {

@@ -1,0 +1,54 @@
+#include <gtest/gtest.h>
+
+#include <cstdint>
+
+#include "transport/loan.h"
+
+namespace jaxmpi {
+namespace {
+
+// What a call takes, and what the program then does until the next.
+struct Costs {
+  std::uint64_t call;
+  std::uint64_t between;
+};
+
+struct Program {
+  LendingChoice choice;
+  std::uint64_t now = 0;
+
+  int loans_in(int calls, Costs usual, Costs lent) {
+    int loans = 0;
+    for (int call = 0; call < calls; ++call) {
+      const Costs costs = choice.lends() ? lent : usual;
+      loans += choice.lends() ? 1 : 0;
+      now += costs.call;
+      choice.finish_call(costs.call, now);
+      now += costs.between;
+    }
+    return loans;
+  }
+};
+
+TEST(LendingChoice, LendsOnlyIfTheCallAndTheWholeCycleGain) {
+  EXPECT_GT(Program().loans_in(1000, {100, 10}, {60, 10}), 950);
+  EXPECT_LT(Program().loans_in(1000, {100, 10}, {120, 10}), 50);
+  EXPECT_LT(Program().loans_in(1000, {100, 10}, {60, 90}), 50);
+}
+
+TEST(LendingChoice, StopsSoonWhenTheProgramMovesOn) {
+  Program program;
+  program.loans_in(400, {100, 10}, {60, 10});
+  EXPECT_EQ(program.loans_in(100, {100, 10}, {60, 10}), 100);
+  EXPECT_LT(program.loans_in(500, {100, 30}, {60, 200}), 10);
+}
+
+TEST(LendingChoice, OnePauseChangesNothing) {
+  Program program;
+  program.loans_in(400, {100, 10}, {60, 10});
+  program.loans_in(1, {100, 9999}, {60, 9999});
+  EXPECT_EQ(program.loans_in(100, {100, 10}, {60, 10}), 100);
+}
+
+}  // namespace
+}  // namespace jaxmpi
