@@ -11,6 +11,9 @@ constexpr std::size_t kRoundsAhead = 2;
 // Below this, a second step costs more than the reading that it saves.
 constexpr std::size_t kSmallestPart = 2048;
 constexpr int kMostRanksReadByAll = 8;
+// Two copies of an input that outgrows the first-level cache take turns, a short step each.
+constexpr std::size_t kSmallestInStep = std::size_t{32} << 10U;
+constexpr std::size_t kStepBytes = 2048;
 // What a last-level cache holds: at least so much for a node, and so much for each rank.
 constexpr std::size_t kCacheOfNode = std::size_t{32} << 20U;
 constexpr std::size_t kCacheOfRank = std::size_t{4} << 20U;
@@ -78,11 +81,11 @@ void Node::release(Ranks sources) {
   }
 }
 
-// Calls `sent(range)` once a range has left, while it is still in cache, and `use(range)` to take
-// it.
-template <class Sent, class Use>
-void Node::run_rounds(const Payload& payload, const Pattern& pattern, bool sends, Sent sent,
-                      Use use) {
+// Calls `fill(block, range, chunk)` to copy a range in, `sent(range)` once it has left, while it is
+// still in cache, and `use(range)` to take it.
+template <class Fill, class Sent, class Use>
+void Node::run_rounds(const Payload& payload, const Pattern& pattern, bool sends, Fill fill,
+                      Sent sent, Use use) {
   if (size_ == 1) {
     if (pattern.zero_output) payload.zero(payload.whole());
     sent(payload.whole());
@@ -95,10 +98,10 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, bool sends
 
   const auto send = [&](Range range) {
     std::byte* data = claim();
-    if (!pattern.block_per_target) copy_in(payload, 0, range, data);
+    if (!pattern.block_per_target) fill(0, range, data);
     for (int target = pattern.targets.begin; target < pattern.targets.end; ++target) {
       if (target == rank_) continue;
-      if (pattern.block_per_target) copy_in(payload, target, range, data);
+      if (pattern.block_per_target) fill(target, range, data);
       post(target, {data, range.size()}, readers == 1);
       if (pattern.block_per_target) data += round_up(range.size(), kCacheLine);
     }
@@ -118,13 +121,29 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, bool sends
 
 template <class Copy>
 void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends, Copy copy) {
-  const auto keep_ours = [&](Range range) {
-    if (!pattern.sources.contains(rank_)) return;
+  const bool keeps = pattern.sources.contains(rank_);
+  const auto keep = [&](Range range) {
     payload.keep(pattern.block_per_target ? rank_ : 0, pattern.block_per_source ? rank_ : 0, range,
                  copy);
   };
+  // With one reader, our own copy is a third of the work. Made in step, both share one read.
+  const bool keeps_in_step = payload.bytes() >= kSmallestInStep && keeps && sends &&
+                             !pattern.block_per_target && pattern.readers_of(rank_) == 1;
+  const auto fill = [&](int block, Range range, std::byte* chunk) {
+    if (!keeps_in_step) return copy_in(payload, block, range, chunk);
+    turn_.communicator().lane().writer().write(range.size(), [&](auto copy_to_chunk) {
+      for (std::size_t step = 0; step < range.piece_count(kStepBytes); ++step) {
+        const Range piece = range.piece(step, kStepBytes);
+        payload.read(block, piece, chunk + step * kStepBytes, copy_to_chunk);
+        keep(piece);
+      }
+    });
+  };
+  const auto sent = [&](Range range) {
+    if (keeps && !keeps_in_step) keep(range);
+  };
   std::bitset<Lane::kMostRanks> lenders;
-  run_rounds(payload, pattern, sends, keep_ours, [&](Range range) {
+  run_rounds(payload, pattern, sends, fill, sent, [&](Range range) {
     for (int source = pattern.sources.begin; source < pattern.sources.end; ++source) {
       if (source == rank_) continue;
       const int block = pattern.block_per_source ? source : 0;
@@ -151,7 +170,9 @@ void Node::take_and_send(const Payload& payload, const Pattern& pattern, bool se
 
 void Node::fold(const Payload& payload, const Pattern& pattern, Fold fold) {
   run_rounds(
-      payload, pattern, /*sends=*/true, [](Range) {},
+      payload, pattern, /*sends=*/true,
+      [&](int block, Range range, std::byte* chunk) { copy_in(payload, block, range, chunk); },
+      [](Range) {},
       [&](Range range) {
         if (pattern.zero_output) return;
         Pointers room;

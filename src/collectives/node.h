@@ -90,8 +90,9 @@ class Node {
 
   using Pieces = std::span<const std::byte*>;
 
-  template <class Sent, class Use>
-  void run_rounds(const Payload& payload, const Pattern& pattern, bool sends, Sent sent, Use use);
+  template <class Fill, class Sent, class Use>
+  void run_rounds(const Payload& payload, const Pattern& pattern, bool sends, Fill fill, Sent sent,
+                  Use use);
   template <class Copy>
   void move_with(const Payload& payload, const Pattern& pattern, bool sends, Copy copy);
   void take_and_send(const Payload& payload, const Pattern& pattern, bool sends);
