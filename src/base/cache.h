@@ -37,7 +37,15 @@ inline void finish_stores() {
 #endif
 }
 
+// Past 2 KiB, memcpy uses a string instruction. On Zen 3, that is 15 times slower if the target
+// lies 1 to 31 bytes further into its page than the source.
 inline constexpr auto copy = [](std::byte* to, const std::byte* from, std::size_t bytes) {
+  std::size_t step = 2048;
+  const auto lead = reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
+  if (bytes > step && (lead - 1) % 4096 < 31) [[unlikely]] {
+    asm("" : "+r"(step));  // or the compiler would use that instruction itself
+    for (; bytes > step; to += step, from += step, bytes -= step) std::memcpy(to, from, step);
+  }
   std::memcpy(to, from, bytes);
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/cache.h"
+
 namespace jaxmpi {
 namespace {
 
@@ -27,7 +29,7 @@ struct ShortRun {
 
 struct LongRun {
   static void copy(const std::byte* from, std::byte* to, std::size_t run) {
-    std::memcpy(to, from, run);
+    cache::copy(to, from, run);
   }
 };
 
@@ -188,7 +190,7 @@ void BoxCopy::copy_range(const std::byte* from, std::ptrdiff_t from_shift, std::
     if (copied == 0) {
       copied = std::min(run_ - within, end - begin);
       const auto skipped = static_cast<std::ptrdiff_t>(within);
-      std::memcpy(to + (target + skipped), from + (source + skipped), copied);
+      cache::copy(to + (target + skipped), from + (source + skipped), copied);
     }
     begin += copied;
   }

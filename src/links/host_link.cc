@@ -1,6 +1,5 @@
 // Through pinned memory and the hosts' own transport. While one slice of a parcel travels, the next
 // is leaving the device and the one before is entering the other.
-#include <cstring>
 #include <map>
 #include <vector>
 
@@ -42,12 +41,12 @@ class Pipeline final : public Packer {
     while (slices_here_ * slice_ < offset + piece.size()) {
       device_.wait_for(slice_marks_[slices_here_++]);
     }
-    std::memcpy(piece.data(), out_.pinned + sends_[send].offset + offset, piece.size());
+    cache::copy(piece.data(), out_.pinned + sends_[send].offset + offset, piece.size());
   }
 
   void unpack(std::size_t receive, std::size_t offset, std::span<const std::byte> piece) override {
     const Parcel& parcel = receives_[receive];
-    std::memcpy(in_.pinned + parcel.offset + offset, piece.data(), piece.size());
+    cache::copy(in_.pinned + parcel.offset + offset, piece.data(), piece.size());
     const std::size_t end = offset + piece.size();
     const std::size_t first = parcel.offset + round_down(offset, slice_);
     const std::size_t last = parcel.offset + (end == parcel.bytes ? end : round_down(end, slice_));

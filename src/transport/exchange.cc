@@ -98,7 +98,7 @@ class Exchange {
     std::span<const std::byte> piece = message.data;
     if (stream.scattered) {
       const std::span<std::byte> room = private_room(piece.size());
-      std::memcpy(room.data(), piece.data(), piece.size());
+      cache::copy(room.data(), piece.data(), piece.size());
       piece = room;
     }
     packer_.unpack(stream.index, stream.finished++ * stream.step, piece);

@@ -42,7 +42,7 @@ bool Inbox::shelve_from_lane(int source) {
     letter->data.reserve(letter->bytes());
     data = data.subspan(sizeof(Envelope));
   }
-  std::memcpy(letter->data.data() + letter->filled, data.data(), data.size());
+  cache::copy(letter->data.data() + letter->filled, data.data(), data.size());
   letter->filled += data.size();
   if (letter->is_complete()) letter = nullptr;
   lane_->release(index);

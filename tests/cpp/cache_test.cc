@@ -1,0 +1,30 @@
+#include "base/cache.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <random>
+#include <vector>
+
+namespace jaxmpi {
+namespace {
+
+TEST(Cache, CopiesExactlyAtEveryDistanceWithinAPage) {
+  constexpr std::size_t kHalf = std::size_t{4} * 4096;
+  std::mt19937 random(1);
+  std::vector<std::byte> start(2 * kHalf);
+  std::ranges::generate(start, [&] { return static_cast<std::byte>(random()); });
+  for (const std::size_t bytes : {0, 2048, 2049, 4096, 10'001}) {
+    for (std::size_t to = kHalf - 1; to < kHalf + 34; ++to) {
+      std::vector<std::byte> found = start;
+      std::vector<std::byte> expected = start;
+      cache::copy(&found[to], found.data(), bytes);
+      std::copy_n(start.data(), bytes, &expected[to]);
+      ASSERT_EQ(found, expected) << bytes << " bytes to " << to;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace jaxmpi
