@@ -23,7 +23,8 @@ RANKS_PER_NODE = 128
 
 def _bare(name: str, count: int, iterations: int) -> Contender:
     """The MPI call that jaxmpi makes between nodes, with nothing around it."""
-    buffer, comm = [np.zeros(count, np.float32), MPI.FLOAT], MPI.COMM_WORLD
+    # Memory like XLA's. NumPy's would be huge pages, or one page of zeros until it is written.
+    buffer, comm = [bytearray(np.zeros(count, np.float32)), MPI.FLOAT], MPI.COMM_WORLD
     calls = {"allreduce": partial(comm.Allreduce, MPI.IN_PLACE), "bcast": comm.Bcast}
     return python_loop(partial(calls[name], buffer), iterations)
 
@@ -50,7 +51,7 @@ def _watch_seconds() -> float:
 def checks() -> dict[str, Any]:
     start, watch_at_start = time.monotonic(), _watch_seconds()
     times = {}
-    # A large allreduce between two nodes is not MPI's own, and its lead would hide the checks.
+    # A large allreduce between two nodes is never MPI's own, and its lead would hide the checks.
     for name, count, iterations in (("allreduce", 2, 2000), ("bcast", 4 << 20, 4)):
         x = jnp.zeros(count)
         contenders = {

@@ -57,14 +57,16 @@ void bcast(Turn& turn, const Payload& payload, int root) {
   const Blocks blocks{turn.rank() == root ? kOneBlock : kNoBlock, kOneBlock};
   move_in_pieces(turn, payload, blocks, [&](Leaf piece) {
     if (near_root) node.move(Payload(piece), node.fan_out(node.topology().node_rank_of(root)));
-    if (node.leads() && is_swap_of_two_nodes(node, piece.bytes)) {
+    const auto swap = [&] {
       const std::span data(piece.output, piece.bytes);
       swap_with_other_node(turn, node, near_root ? data : data.first(0),
                            near_root ? data.first(0) : data);
-    } else if (node.leads()) {
+    };
+    const auto call_mpi = [&] {
       turn.call_mpi(mpi::library().bcast, piece.output, static_cast<int>(piece.bytes),
                     mpi::library().byte(), root_node, node.leaders());
-    }
+    };
+    if (node.leads()) swap_if_quicker(turn, node, piece.bytes, swap, call_mpi);
     if (!near_root) node.pass_on(piece.output, piece.bytes, node.fan_out(0));
   });
 }
@@ -83,18 +85,20 @@ void allgather(Turn& turn, const Payload& payload) {
     Pattern collect = node.fan_in(0);
     collect.block_per_source = true;
     node.move(Payload(ours), collect);
-    if (node.leads() && is_swap_of_two_nodes(node, piece.bytes)) {
+    const auto swap = [&] {
       const std::span all(piece.output, piece.bytes * turn.size());
       const std::size_t share = piece.bytes * node.size();
       topology.node() == 0
           ? swap_with_other_node(turn, node, all.first(share), all.subspan(share))
           : swap_with_other_node(turn, node, all.last(share), all.first(all.size() - share));
-    } else if (node.leads()) {
+    };
+    const auto call_mpi = [&] {
       const mpi::Library& mpi = mpi::library();
       const Topology::Shares shares = topology.node_shares(static_cast<int>(piece.bytes));
       turn.call_mpi(mpi.allgatherv, mpi.in_place(), 0, mpi.byte(), piece.output,
                     shares.counts.data(), shares.starts.data(), mpi.byte(), node.leaders());
-    }
+    };
+    if (node.leads()) swap_if_quicker(turn, node, piece.bytes, swap, call_mpi);
     node.pass_on(piece.output, piece.bytes * turn.size(), node.fan_out(0));
   });
 }
@@ -107,16 +111,18 @@ void alltoall(Turn& turn, const Payload& payload) {
                                .block_per_target = true,
                                .block_per_source = true});
   }
-  if (turn.size() == 2 && is_swap_of_two_nodes(node, payload.bytes())) {
+  const auto swap = [&] {
     const int other = 1 - turn.rank();
-    return move_in_pieces(
-        turn, payload, {every_block(turn), every_block(turn), 2}, [&](Leaf piece) {
-          Payload(piece).keep(turn.rank(), turn.rank(), {0, piece.bytes});
-          swap_with_other_node(turn, node, {piece.input_at(other, 0), piece.bytes},
-                               {piece.output_at(other, 0), piece.bytes});
-        });
-  }
-  move_through_mpi(turn, payload, every_block(turn), every_block(turn), mpi::library().alltoall);
+    move_in_pieces(turn, payload, {every_block(turn), every_block(turn), 2}, [&](Leaf piece) {
+      Payload(piece).keep(turn.rank(), turn.rank(), {0, piece.bytes});
+      swap_with_other_node(turn, node, {piece.input_at(other, 0), piece.bytes},
+                           {piece.output_at(other, 0), piece.bytes});
+    });
+  };
+  const auto call_mpi = [&] {
+    move_through_mpi(turn, payload, every_block(turn), every_block(turn), mpi::library().alltoall);
+  };
+  turn.size() == 2 ? swap_if_quicker(turn, node, payload.bytes(), swap, call_mpi) : call_mpi();
 }
 
 void gather(Turn& turn, const Payload& payload, int root) {

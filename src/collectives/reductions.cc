@@ -88,7 +88,8 @@ void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
   reduce_in_pieces(turn, payload, {kOneBlock, kOneBlock}, fold.divisor, [&](const Leaf& piece) {
     reduce_to_leader(node, piece, op);
     if (node.leads() && !op.user_defined && is_swap_of_two_nodes(node, piece.bytes)) {
-      fold_with_other_node(turn, node, piece, op.reduction);
+      const Leaf ours{piece.output, piece.output, piece.bytes, piece.dtype};
+      fold_with_other_node(turn, node, ours.input, ours, op.reduction);
     } else if (node.leads()) {
       const auto [count, type, mpi_op] = Typed(piece, op);
       turn.call_mpi(mpi::library().allreduce, mpi::library().in_place(), piece.output, count, type,
@@ -104,7 +105,7 @@ Ticket start_allreduce(Turn& turn, const Payload& payload, const Operator& op) {
     std::byte* kept = request.allocate(bytes_in_reduction(payload));
     std::vector<std::pair<std::byte*, Typed>> pieces;
     reduce_in_pieces(turn, payload, {kOneBlock, kNoBlock}, 1, [&](const Leaf& piece) {
-      std::copy_n(piece.input, piece.bytes, kept);
+      cache::copy(kept, piece.input, piece.bytes);
       pieces.emplace_back(kept, Typed(piece, op));
       kept += round_up(piece.bytes, kWidestElement);
     });
@@ -126,7 +127,7 @@ void finish_allreduce(Turn& turn, Ticket ticket, const Payload& payload, const O
   const std::byte* kept = request.memory.front().data();
   const int divisor = fold_of(turn, op).divisor;
   reduce_in_pieces(turn, payload, {kNoBlock, kOneBlock}, divisor, [&](const Leaf& piece) {
-    std::copy_n(kept, piece.bytes, piece.output);
+    cache::copy(piece.output, kept, piece.bytes);
     kept += round_up(piece.bytes, kWidestElement);
   });
 }
@@ -168,6 +169,11 @@ void reduce_scatter(Turn& turn, const Payload& payload, const Operator& op) {
   const Blocks blocks{topology.ranks_by_node(), kOneBlock, turn.size(),
                       /*scratch=*/node.size() > 1};
   reduce_in_pieces(turn, payload, blocks, fold.divisor, [&](const Leaf& piece) {
+    if (turn.size() == 2 && !op.user_defined && is_swap_of_two_nodes(node, piece.bytes)) {
+      const Leaf ours{piece.input_at(topology.node(), 0), piece.output, piece.bytes, piece.dtype};
+      return fold_with_other_node(turn, node, piece.input_at(1 - topology.node(), 0), ours,
+                                  op.reduction);
+    }
     auto* all_blocks = const_cast<std::byte*>(piece.input);
     reduce_to_leader(node, {all_blocks, all_blocks, piece.bytes * turn.size(), piece.dtype}, op);
     if (node.leads()) {

@@ -50,17 +50,18 @@ bool is_swap_of_two_nodes(const Node& node, std::size_t block_bytes) {
   return node.topology().node_count() == 2 && block_bytes >= kSmallestSwap;
 }
 
-void fold_with_other_node(Turn& turn, const Node& node, const Leaf& piece, Reduction reduction) {
+void fold_with_other_node(Turn& turn, const Node& node, const std::byte* sent, const Leaf& piece,
+                          Reduction reduction) {
   constexpr std::size_t kWindow = kPiecesInFlight * kPieceBytes;
   const ReduceKernel kernel = reduce_kernel(piece.dtype, reduction);
   Buffer buffer;
   std::byte* window = buffer.reserve(kWindow);
   const auto room = [&](Range range) { return window + range.begin % kWindow; };
-  swap(turn, node, {piece.output, piece.bytes}, piece.bytes, room, [&](Range range) {
-    std::byte* ours = piece.output + range.begin;
+  swap(turn, node, {sent, piece.bytes}, piece.bytes, room, [&](Range range) {
     std::array<const std::byte*, 2> terms{room(range), room(range)};
-    terms[node.topology().node()] = ours;  // in one order on both nodes, for the same bits
-    kernel(terms, ours, count_of(piece.dtype, range.size()), 1);
+    // In one order on both nodes, for the same bits.
+    terms[node.topology().node()] = piece.input + range.begin;
+    kernel(terms, piece.output + range.begin, count_of(piece.dtype, range.size()), 1);
   });
 }
 
@@ -68,6 +69,14 @@ void swap_with_other_node(Turn& turn, const Node& node, std::span<const std::byt
                           std::span<std::byte> theirs) {
   const auto room = [&](Range range) { return theirs.data() + range.begin; };
   swap(turn, node, ours, theirs.size(), room, [](Range) {});
+}
+
+std::int64_t time_of_both_nodes(Turn& turn, const Node& node, Clock::time_point start) {
+  const std::int64_t ours = std::chrono::nanoseconds(Clock::now() - start).count();
+  std::int64_t theirs = 0;
+  swap_with_other_node(turn, node, std::as_bytes(std::span(&ours, 1)),
+                       std::as_writable_bytes(std::span(&theirs, 1)));
+  return ours + theirs;
 }
 
 }  // namespace jaxmpi

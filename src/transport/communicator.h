@@ -44,6 +44,10 @@ struct CommunicatorParts {
   bool can_lend = false;  // the ranks of this node can read each other's memory
 };
 
+// Whether two nodes swap data in short pieces. MPI's own collective is kept unless it clearly
+// loses.
+using SwapChoice = Choice<5, 90>;
+
 class Communicator {
  public:
   enum Tag : std::uint8_t { kUnusedTag, kHandshakeTag, kNoticeTag, kLetterTag, kFirstParcelTag };
@@ -108,6 +112,7 @@ class Communicator {
   Ledger ledger_;
   std::array<Predictor, 2> predictors_;  // on `everyone_` and on `leaders_`
   std::unordered_map<std::uint64_t, LendingChoice> lending_choices_;  // by signature and site
+  std::unordered_map<std::uint64_t, SwapChoice> swap_choices_;        // by signature and size
   std::optional<Lane> lane_;  // for collectives; the mailbox has its own, as messages may linger
   std::unique_ptr<Mailbox> mailbox_;
   std::array<Buffer, 2> staging_;

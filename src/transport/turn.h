@@ -55,6 +55,11 @@ class Turn {
                                    : nullptr;
   }
 
+  // Ranks may call from different lines, and must choose alike.
+  SwapChoice& swap_choice(std::size_t bytes) const {
+    return communicator_.swap_choices_[mix(signature_, bytes)];
+  }
+
   int checked_rank(const char* argument, int rank) const {
     if (rank < 0 || rank >= size()) {
       fail(argument, " is ", rank, "; it must be a rank from 0 to ", size() - 1);

@@ -82,21 +82,24 @@ def test_results_written_over_their_inputs():
             assert_same(results, expected_of(BASIC, inputs))
 
 
-def test_large_moves_while_ranks_try_lending():
+@pytest.mark.parametrize("node_local", [True, False])
+def test_large_moves_while_ranks_try_lending_and_short_pieces(node_local):
     program = jm.jit(lambda x: run_all(MOVES, x))
     first = {name: case.inputs((70_001,), np.int32) for name, case in MOVES.items()}
-    for call in range(17):
-        inputs = jax.tree.map(partial(np.add, call), first)
-        assert_same(program(own(inputs)), expected_of(MOVES, inputs))
+    with jm.options(node_local=node_local):
+        for call in range(17):
+            inputs = jax.tree.map(partial(np.add, call), first)
+            assert_same(program(own(inputs)), expected_of(MOVES, inputs))
 
 
 @needs_ranks(3)
 def test_large_arrays_on_nodes_of_unequal_size():
     comm, inputs = jm.world.split(R == 0), random_array((N, 400_001), np.int32)
     ours, x = inputs[1:] if R else inputs[:1], inputs[R]
-    results = [jm.allreduce(x, comm=comm), jm.allgather(x, comm=comm)]
-    results += [jm.bcast(x, root, comm=comm) for root in (0, comm.size - 1)]
-    assert_same(results, [ours.sum(0, np.int32), ours, ours[0], ours[-1]])
+    for _ in range(12):  # the last ones try short pieces
+        results = [jm.allreduce(x, comm=comm), jm.allgather(x, comm=comm)]
+        results += [jm.bcast(x, root, comm=comm) for root in (0, comm.size - 1)]
+        assert_same(results, [ours.sum(0, np.int32), ours, ours[0], ours[-1]])
     comm.free()
 
 
