@@ -82,21 +82,29 @@ void allgather(Turn& turn, const Payload& payload) {
   const Blocks blocks{kOneBlock, topology.ranks_by_node(), turn.size()};
   move_in_pieces(turn, payload, blocks, [&](const Leaf& piece) {
     Leaf ours{piece.input, piece.output_at(topology.node_start(), 0), piece.bytes};
-    Pattern collect = node.fan_in(0);
-    collect.block_per_source = true;
-    node.move(Payload(ours), collect);
+    const auto collect = [&] {
+      Pattern pattern = node.fan_in(0);
+      pattern.block_per_source = true;
+      node.move(Payload(ours), pattern);
+    };
+    // Ranks that all have a node to themselves send at once, from their inputs.
+    const bool is_alone = topology.node_count() == turn.size();
+    if (!is_alone) collect();
     const auto swap = [&] {
       const std::span all(piece.output, piece.bytes * turn.size());
       const std::size_t share = piece.bytes * node.size();
-      topology.node() == 0
-          ? swap_with_other_node(turn, node, all.first(share), all.subspan(share))
-          : swap_with_other_node(turn, node, all.last(share), all.first(all.size() - share));
+      swap_with_other_node(
+          turn, node, {is_alone ? ours.input : ours.output, share},
+          topology.node() == 0 ? all.subspan(share) : all.first(all.size() - share));
+      if (is_alone) collect();
     };
     const auto call_mpi = [&] {
       const mpi::Library& mpi = mpi::library();
-      const Topology::Shares shares = topology.node_shares(static_cast<int>(piece.bytes));
-      turn.call_mpi(mpi.allgatherv, mpi.in_place(), 0, mpi.byte(), piece.output,
-                    shares.counts.data(), shares.starts.data(), mpi.byte(), node.leaders());
+      const auto count = static_cast<int>(piece.bytes);
+      const Topology::Shares shares = topology.node_shares(count);
+      turn.call_mpi(mpi.allgatherv, is_alone ? ours.input : mpi.in_place(), count, mpi.byte(),
+                    piece.output, shares.counts.data(), shares.starts.data(), mpi.byte(),
+                    node.leaders());
     };
     if (node.leads()) swap_if_quicker(turn, node, piece.bytes, swap, call_mpi);
     node.pass_on(piece.output, piece.bytes * turn.size(), node.fan_out(0));

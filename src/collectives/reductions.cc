@@ -86,8 +86,11 @@ void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
   if (stays_on(node, op)) return node.reduce(payload, fold, node.all());
 
   reduce_in_pieces(turn, payload, {kOneBlock, kOneBlock}, fold.divisor, [&](const Leaf& piece) {
+    const bool swaps = !op.user_defined && is_swap_of_two_nodes(node, piece.bytes);
+    if (swaps && node.size() == 1)
+      return fold_with_other_node(turn, node, piece.input, piece, op.reduction);
     reduce_to_leader(node, piece, op);
-    if (node.leads() && !op.user_defined && is_swap_of_two_nodes(node, piece.bytes)) {
+    if (node.leads() && swaps) {
       const Leaf ours{piece.output, piece.output, piece.bytes, piece.dtype};
       fold_with_other_node(turn, node, ours.input, ours, op.reduction);
     } else if (node.leads()) {
@@ -169,7 +172,7 @@ void reduce_scatter(Turn& turn, const Payload& payload, const Operator& op) {
   const Blocks blocks{topology.ranks_by_node(), kOneBlock, turn.size(),
                       /*scratch=*/node.size() > 1};
   reduce_in_pieces(turn, payload, blocks, fold.divisor, [&](const Leaf& piece) {
-    if (turn.size() == 2 && !op.user_defined && is_swap_of_two_nodes(node, piece.bytes)) {
+    if (turn.size() == 2 && !op.user_defined) {
       const Leaf ours{piece.input_at(topology.node(), 0), piece.output, piece.bytes, piece.dtype};
       return fold_with_other_node(turn, node, piece.input_at(1 - topology.node(), 0), ours,
                                   op.reduction);
