@@ -22,14 +22,14 @@ using Pointers = std::array<const std::byte*, Lane::kMostRanks>;
 
 // Then an ordinary store would fetch each line from memory only to overwrite it.
 bool output_is_cold(const Payload& payload, const Pattern& pattern, int ranks) {
-  const Leaf& leaf = payload.leaves().front();
   const bool reads_input = pattern.targets.size() > 0;
-  if (reads_input && leaf.input == leaf.output) return false;
   const std::size_t read =
       reads_input ? (pattern.block_per_target ? pattern.targets.size() : 1) : 0;
   const std::size_t written = pattern.block_per_source ? pattern.sources.size() : 1;
   const std::size_t bytes = payload.bytes() * (read + written);
-  return bytes > kCacheOfRank && bytes * ranks > kCacheOfNode;
+  if (bytes <= kCacheOfRank || bytes * ranks <= kCacheOfNode) return false;
+  const Leaf& leaf = payload.leaves().front();  // a barrier has none, and has returned by now
+  return !reads_input || leaf.input != leaf.output;
 }
 
 }  // namespace
