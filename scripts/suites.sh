@@ -11,7 +11,8 @@ on_ranks() (
   if "$python" -c 'import jaxlib.version as v, sys; sys.exit(v.__version__[:5] != "0.10.")'; then
     export XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false ${XLA_FLAGS:-}"
   fi
-  limited "$suite_seconds" "$python" -m jaxmpi run -n "$1" "${pytest[@]}" "${@:2}"
+  # Captured at the descriptor, the core's last words would end with the job.
+  limited "$suite_seconds" "$python" -m jaxmpi run -n "$1" "${pytest[@]}" --capture=sys "${@:2}"
 )
 
 run_suite() {

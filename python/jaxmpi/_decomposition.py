@@ -206,10 +206,15 @@ def _redistribute(static: tuple[Decomposition, Decomposition], x: Any) -> Any:
             f"{source.comm}"
         )
     leaves = _blocks(source, x)
+    return leaves.rebuild(move_between(source, target).apply("redistribute", leaves))
+
+
+def move_between(
+    source: Decomposition, target: Decomposition, operation: type[BoxExchange] = BoxExchange
+) -> BoxExchange:
     words = f"from {_cuts(source)} to {_cuts(target)}"
     node_local = source.node_local and target.node_local
-    exchange = BoxExchange(source.comm, Kind.move, source.layout, target.layout, words, node_local)
-    return leaves.rebuild(exchange.apply("redistribute", leaves))
+    return operation(source.comm, Kind.move, source.layout, target.layout, words, node_local)
 
 
 def _scatter(static: tuple[Decomposition, int], whole: Any) -> Any:

@@ -182,14 +182,14 @@ def _transform(static: tuple[FFT, bool], x: Any) -> Any:
         as_operand(fft.real and not inverse, name, array)
         for name, array in zip(leaves.names, leaves.originals, strict=True)
     ]
-    operation = fft.operation(inverse)
+    operation, what = fft.operation(inverse), "FFT.inverse" if inverse else "FFT.forward"
     if operation is None:
-        results = [transform_with_xla(array, fft._route, fft.real, inverse) for array in arrays]
+        results = [transform_with_xla(what, y, fft._route, fft.real, inverse) for y in arrays]
         if power := _NORMS[fft.norm]:
             cells = prod(fft.physical.shape[axis] for axis in fft.axes)
             results = [y * cells ** (power if inverse else -power) for y in results]
     else:
-        origin = leaves.origin("FFT.inverse" if inverse else "FFT.forward")
+        origin = leaves.origin(what)
         anchors = anchors_for(arrays) if len(arrays) > 1 else []
         results = [bind(operation, origin, [array], anchors=anchors)[0] for array in arrays]
     return jax.tree.unflatten(jax.tree.structure(x), results)

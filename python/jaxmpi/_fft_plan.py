@@ -13,7 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxmpi import _core
-from jaxmpi._decomposition import Decomposition, redistribute
+from jaxmpi._box_exchange import BoxExchange
+from jaxmpi._decomposition import Decomposition, move_between
+from jaxmpi._leaves import Leaves
 from jaxmpi._operation import Arrays, Operation, Run, Type, Types
 
 _MOST_XLA_AXES = 3
@@ -109,14 +111,19 @@ class Transform(Operation):
         return run(replace(self, transposed=not self.transposed), cotangents)
 
 
-def transform_with_xla(x: Any, route: Sequence[Stage], real: bool, inverse: bool) -> Any:
+@dataclass(frozen=True)
+class _Transpose(BoxExchange):
+    repeatable: ClassVar[bool] = True  # as a whole `Transform` is
+
+
+def transform_with_xla(name: str, x: Any, route: Sequence[Stage], real: bool, inverse: bool) -> Any:
     """With NumPy's default norm. JAX knows the derivatives of every step."""
     real_stage = next(stage for stage in route if stage.axes) if real else None
     layout = None
     for stage in reversed(route) if inverse else route:
         source, target = (stage.after, stage.before) if inverse else (stage.before, stage.after)
         if layout is not None:
-            x = redistribute(x, layout, source)
+            (x,) = move_between(layout, source, _Transpose).apply(name, Leaves(x))
         x = _transform_locally(x, stage, stage is real_stage, inverse)
         layout = target
     return x

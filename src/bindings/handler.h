@@ -72,7 +72,7 @@ ffi::Error guarded(std::span<const std::int64_t> numbers, std::string_view what,
 
 // Whether XLA wants the call run, and not just to be told about the handler.
 inline bool is_execution(const XLA_FFI_CallFrame& frame) {
-  const XLA_FFI_Extension_Base* extension = frame.extension_start;
+  const auto* extension = frame.extension_start;  // its type has been renamed
   return (extension == nullptr || extension->type != XLA_FFI_Extension_Metadata) &&
          frame.stage == XLA_FFI_ExecutionStage_EXECUTE;
 }

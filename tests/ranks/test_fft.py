@@ -196,8 +196,9 @@ def test_derivatives_and_vmap_with_empty_blocks(engine, x64):
         assert_block(actual, expected, d, 1e-12)
 
 
-def test_checkpoint_repeats_transforms_and_keeps_other_complex_results():
-    fft = jm.FFT(d := jm.Decomposition((6, 8)), real=True, norm="ortho")
+@pytest.mark.parametrize("engine", ["builtin", "xla"])
+def test_checkpoint_repeats_transforms_and_keeps_other_complex_results(engine):
+    fft = jm.FFT(d := jm.Decomposition((6, 8)), real=True, norm="ortho", engine=engine)
     whole = noise(d.shape, np.float32)
 
     def loss(forward, inverse, allreduce, x):
@@ -236,7 +237,8 @@ def test_a_nan_stays_in_its_own_field():
 def test_a_change_of_engine_reaches_compiled_functions():
     fft = jm.FFT(d := jm.Decomposition((8, 8)))
     forward, x = jax.jit(fft.forward), np.ones(d.local_shape, np.complex64)
-    assert "jaxmpi_fft" in forward.lower(x).as_text()
+    with jm.options(fft_engine="builtin"):
+        assert "jaxmpi_fft" in forward.lower(x).as_text()
     with jm.options(fft_engine="XLA"):
         assert "jaxmpi_fft" not in forward.lower(x).as_text()
 
