@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import numpy as np
+
 from jaxmpi._names import stable_name
-from jaxmpi._operation import Operation, Types
+from jaxmpi._operation import Arrays, Operation, Types
 from jaxmpi._places import Line, current_line
 
 T = TypeVar("T")
@@ -30,12 +32,18 @@ class Call:
     control_count: int
     disposable: tuple[bool, ...]  # for each leaf, whether it was made where it is used
     always_batched: bool = False  # other ranks may see a batch where this one sees none
+    constant: tuple[int, ...] = ()  # the control, if it is among the attributes and not an operand
 
     def split(self, operands: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
         """Into leaves, controls and anchors."""
         first = len(self.disposable)
         second = first + self.control_count
         return list(operands[:first]), list(operands[first:second]), list(operands[second:])
+
+    def arguments(self, operands: Arrays) -> tuple[Arrays, Arrays, Arrays]:
+        """The leaves, controls and anchors with which the call was made."""
+        leaves, controls, anchors = self.split(operands)
+        return leaves, [np.array(self.constant, np.int32)] if self.constant else controls, anchors
 
     def identify(self, leaves: Types) -> tuple[int, str]:
         """A signature that the ranks must agree on, and the same in words."""

@@ -54,6 +54,11 @@ class Collective(Operation):
         reduction = _core.REDUCTIONS.index(reducer.reduction)
         return self.kind.value, reduction, reducer.name == "mean", reducer.user_defined
 
+    def constant_in(self, controls: Arrays) -> tuple[int, ...]:
+        """To read a root or an offset from a GPU's memory, the host would wait for its stream."""
+        is_known = controls and isinstance(controls[0], np.ndarray) and controls[0].size == 1
+        return (controls[0].item(),) if is_known else ()
+
     def describe(self, leaves: Types) -> str:
         if self.kind == Kind.scatter:  # off the root the leading axis may be empty
             leaves = [Type((self.comm.size, *shape[1:]), dtype) for shape, dtype in leaves]

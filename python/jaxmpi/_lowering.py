@@ -86,7 +86,7 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
         *leaves,
         *controls,
         *tokens,
-        call=np.array([*header, *operation.attributes(types)], np.int64),
+        call=np.array([*header, *operation.attributes(types), *call.constant], np.int64),
         what=what,
     )
     ctx.set_tokens_out(

@@ -57,6 +57,10 @@ class Operation:
         """For the handler. They must mean the same in the next run, so no addresses."""
         return ()
 
+    def constant_in(self, controls: Arrays) -> tuple[int, ...]:
+        """What the handler can take after the attributes, in place of these controls."""
+        return ()
+
     def describe(self, leaves: Types) -> str:
         """The arguments, for messages. Ranks must agree on this text, so nothing rank-local."""
         return ", ".join(map(str, leaves))

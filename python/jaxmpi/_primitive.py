@@ -34,7 +34,9 @@ def bind(
     with core.take_current_trace() as trace:
         # A value from outside a loop or function lives on, so XLA would copy it before we wrote it.
         disposable = tuple(getattr(leaf, "_trace", None) is trace for leaf in leaves)
-    call = Call(operation, origin, len(controls), disposable, always_batched)
+    constant = operation.constant_in(controls)
+    controls = () if constant else controls
+    call = Call(operation, origin, len(controls), disposable, always_batched, constant)
     return _communicate_p.bind(*leaves, *controls, *anchors, call=call)
 
 
@@ -71,7 +73,7 @@ def _abstract_eval(*operands: Any, call: Call) -> tuple[list[Any], set[Any]]:
 
 
 def _rebind(call: Call, *operands: Any) -> list[Any]:
-    return bind(call.operation, call.origin, *call.split(operands))
+    return bind(call.operation, call.origin, *call.arguments(operands))
 
 
 def _impl(*operands: Any, call: Call) -> list[Any]:
@@ -100,7 +102,7 @@ def _derive(call: Call, step: str, anchors: Arrays, always_batched: bool = False
 
 
 def _jvp(primals: Arrays, tangents: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
-    leaves, controls, anchors = call.split(primals)
+    leaves, controls, anchors = call.arguments(primals)
     leaf_tangents, _, anchor_tangents = call.split(tangents)
     results = bind(call.operation, call.origin, leaves, controls, anchors)
 
@@ -117,7 +119,7 @@ def _jvp(primals: Arrays, tangents: Arrays, *, call: Call) -> tuple[Arrays, Arra
 
 
 def _transpose(cotangents: Arrays, *operands: Any, call: Call) -> list[Any]:
-    leaves, controls, anchors = call.split(operands)
+    leaves, controls, anchors = call.arguments(operands)
     types = [Type.of(x.aval if ad.is_undefined_primal(x) else jax.typeof(x)) for x in leaves]
     arriving = _inexact(cotangents, call.operation.results(types))
     # Under jacrev only cotangents are batched, and this rank may have none to tell it so.
@@ -131,7 +133,7 @@ def _transpose(cotangents: Arrays, *operands: Any, call: Call) -> list[Any]:
         _varying(y, x.aval.mat.varying) if ad.is_undefined_primal(x) else None
         for x, y in zip(leaves, for_leaves, strict=True)
     ]
-    return wanted + [None] * (len(controls) + len(anchors))
+    return wanted + [None] * (len(operands) - len(leaves))
 
 
 def _batch_in_turns(axis_data: Any, operands: Arrays, axes: Arrays, call: Call) -> Arrays:
@@ -140,7 +142,7 @@ def _batch_in_turns(axis_data: Any, operands: Arrays, axes: Arrays, call: Call) 
 
 
 def _batch(axis_data: Any, operands: Arrays, axes: Arrays, *, call: Call) -> tuple[Arrays, Arrays]:
-    leaves, controls, anchors = call.split(operands)
+    leaves, controls, anchors = call.arguments(operands)
     leaf_axes, control_axes, _ = call.split(axes)
     if any(axis is not None for axis in control_axes):
         results = _batch_in_turns(axis_data, operands, axes, call)

@@ -17,14 +17,24 @@ namespace {
 
 using enum Collective;
 
-// Attributes: the collective, its reduction, whether that is a mean, a user's operator or 0.
-// Operands: an array for each result and then, if the collective has any, its roots or peers.
+// Attributes: the collective, its reduction, whether that is a mean, a user's operator or 0, and
+// the root or the offset if that is a constant.
+// Operands: an array for each result and then, if the collective has any others, its root or peers.
 Collective collective_of(const Call& call) { return static_cast<Collective>(call.attributes[0]); }
 
 Operator operator_of(const Call& call) {
   Operator op{static_cast<Reduction>(call.attributes[1]), call.attributes[2] != 0};
   if (call.attributes[3] != 0) op.user_defined = find_user_operator(call.attributes[3]);
   return op;
+}
+
+// `read(operand)` gives the integers of an operand.
+template <class Read>
+std::span<const std::int32_t> ranks_of(const Call& call, std::int32_t& room, Read read) {
+  if (call.operand_count() > call.result_count()) return read(call.operands.back());
+  if (call.attributes.size() == 4) return {};
+  room = static_cast<std::int32_t>(call.attributes[4]);
+  return {&room, 1};
 }
 
 int root_of(Collective collective, const Turn& turn, std::span<const std::int32_t> ranks) {
@@ -59,8 +69,8 @@ void take_leaves(const Call& call, const Turn& turn, int root, Leaves& leaves, S
 void run_collective(const Call& call) {
   const Collective collective = collective_of(call);
   const Operator op = operator_of(call);
-  std::span<const std::int32_t> ranks;
-  if (call.operand_count() > call.result_count()) ranks = integers(call.operands.back());
+  std::int32_t constant = 0;
+  const std::span<const std::int32_t> ranks = ranks_of(call, constant, integers);
 
   Turn turn(call.communicator, call.caller, ranks);
   const int root = root_of(collective, turn, ranks);
@@ -116,10 +126,7 @@ bool is_worth_a_link(const Call& call, const links::Choice& choice) {
          choice.link()->is_asynchronous();
 }
 
-// Only these make the host wait for the device.
-std::span<const std::int32_t> fetch_ranks(const Call& call, device::Visit& visit) {
-  if (call.operand_count() == call.result_count()) return {};
-  const Array& ranks = call.operands.back();
+std::span<const std::int32_t> fetch(const Array& ranks, device::Visit& visit) {
   std::byte* copy = visit.pinned(ranks.bytes);
   visit.device().to_host(copy, ranks.data, ranks.bytes);
   visit.device().finish();
@@ -156,7 +163,9 @@ bool run_on_device(const Call& call, device::Visit& visit) {
   links::Choice* choice = links::Choice::of(call.communicator, call.caller, visit.device());
   if (choice == nullptr || !has_device_form(call) || !is_worth_a_link(call, *choice)) return false;
 
-  const std::span<const std::int32_t> ranks = fetch_ranks(call, visit);
+  std::int32_t constant = 0;
+  const std::span<const std::int32_t> ranks =
+      ranks_of(call, constant, [&](const Array& operand) { return fetch(operand, visit); });
   Turn turn(call.communicator, links::on_link(call.caller), ranks);
   const int root = root_of(collective_of(call), turn, ranks);
   const links::Passage passage(turn, visit.device(), *choice);

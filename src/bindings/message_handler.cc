@@ -72,11 +72,12 @@ void finish_message(const Call& call) {
 
 // Its operand comes from work that must be done before the next call.
 void fence(const Call& /*call*/) {}
+bool fence_on_device(const Call& /*call*/, device::Visit& /*visit*/) { return true; }
 
 const Handler<run_message> kHandler("jaxmpi_message");
 const Handler<start_message> kStart("jaxmpi_message_start");
 const Handler<finish_message> kWait("jaxmpi_message_wait");
-const Handler<fence> kFence("jaxmpi_fence");
+const Handler<fence> kFence("jaxmpi_fence", fence_on_device);
 
 }  // namespace
 }  // namespace jaxmpi::bindings

@@ -125,3 +125,13 @@ def test_a_lone_call_runs_without_a_token_and_without_results():
     jm.flush()
     assert sorted(row.operation.split()[0] for row in jm.stats()) == ["allreduce", "barrier"]
     assert "token" not in jm.jit(jm.allreduce).lower(1.0).as_text().partition("@main")[2]
+
+
+def test_a_constant_root_or_offset_is_no_operand():
+    """On a GPU, the host would have to wait for it."""
+
+    def loss(x):
+        return jm.shift(jm.bcast(x, 0), 1).sum()
+
+    text = jax.jit(jax.value_and_grad(loss)).lower(jnp.ones(3)).as_text()
+    assert (text.count("@jaxmpi_collective"), text.count("xi32>")) == (4, 0)
