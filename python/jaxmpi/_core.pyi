@@ -5,6 +5,12 @@ from typing import Any
 class Jitted:
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
+class Channel(Enum):
+    user = 0
+    transposed_user = 1
+    tangent = 2
+    cotangent = 3
+
 class Collective(IntEnum):
     allreduce = 0
     reduce = 1

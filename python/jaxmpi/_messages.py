@@ -12,6 +12,7 @@ from jaxmpi import _core
 from jaxmpi._anchor import anchors_for
 from jaxmpi._call import Origin
 from jaxmpi._communicator import Comm, Communicator, resolve
+from jaxmpi._core import Channel
 from jaxmpi._eager import dispatch
 from jaxmpi._integers import LARGEST, control, known_integer, known_rank
 from jaxmpi._jax import core
@@ -23,6 +24,8 @@ from jaxmpi._request import RECEIPT, inexact
 
 ANY_SOURCE: int = _core.ANY_SOURCE
 ANY_TAG: int = _core.ANY_TAG
+_TRANSPOSES = {Channel.user: Channel.transposed_user, Channel.tangent: Channel.cotangent}
+_TRANSPOSES |= {transposed: channel for channel, transposed in _TRANSPOSES.items()}
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Message(Operation):
     """
 
     incoming: tuple[Type, ...]
-    derivative: bool = False
+    channel: Channel = Channel.user
 
     target = "jaxmpi_message"
 
@@ -42,7 +45,7 @@ class Message(Operation):
         return [*self.incoming, RECEIPT]
 
     def attributes(self, leaves: Types) -> Sequence[int]:
-        return (self.derivative,)
+        return (self.channel.value,)
 
     def describe(self, leaves: Types) -> str:
         return super().describe(leaves or self.incoming)
@@ -57,15 +60,19 @@ class Message(Operation):
         return True
 
     def tangents(self, run: Run, tangents: Arrays, controls: Arrays, results: Arrays) -> Arrays:
-        incoming = inexact(self.incoming)
         addresses = derivative_addresses(
-            controls[0], results[-1], sends=bool(tangents), receives=bool(incoming)
+            controls[0], results[-1], sends=bool(tangents), receives=bool(inexact(self.incoming))
         )
-        return run(Message(self.comm, incoming, True), tangents, addresses)[:-1]
+        return run(self.for_tangents(), tangents, addresses)[:-1]
 
     def adjoint(self, run: Run, cotangents: Arrays, controls: Arrays, leaves: Types) -> Arrays:
-        backwards = Message(self.comm, tuple(leaves), True)
-        return run(backwards, cotangents, reversed_addresses(*controls))[:-1]
+        return run(self.for_cotangents(leaves), cotangents, reversed_addresses(*controls))[:-1]
+
+    def for_tangents(self) -> "Message":
+        return Message(self.comm, inexact(self.incoming), Channel.tangent)
+
+    def for_cotangents(self, sent: Types) -> "Message":
+        return Message(self.comm, inexact(sent), _TRANSPOSES[self.channel])
 
     def batched(self, size: int) -> Operation:
         incoming = tuple(Type((size, *shape), dtype) for shape, dtype in self.incoming)

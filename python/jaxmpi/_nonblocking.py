@@ -38,11 +38,10 @@ class _MessageHalves(Halves):
         return self.twin.incoming
 
     def for_tangents(self) -> Self:
-        twin = Message(self.twin.comm, inexact(self.twin.incoming), True)
-        return replace(self, twin=twin, sent=inexact(self.sent))
+        return replace(self, twin=self.twin.for_tangents(), sent=inexact(self.sent))
 
     def for_cotangents(self) -> Self:
-        twin = Message(self.twin.comm, inexact(self.sent), True)
+        twin = self.twin.for_cotangents(self.sent)
         return replace(self, twin=twin, sent=inexact(self.twin.incoming))
 
     def addresses_of_tangents(self, addresses: Any, receipt: Any, *, matched: bool) -> Any:

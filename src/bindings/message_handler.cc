@@ -1,4 +1,4 @@
-// Attributes: whether this is a derivative.
+// Attributes: the channel.
 // Operands: the arrays to send, then the addresses {dest, tag, source, tag}.
 // Results: the arrays received, then the receipt.
 #include "base/error.h"
@@ -16,7 +16,7 @@ struct Addresses {
 };
 
 Channel channel_of(const Call& call) {
-  return call.attributes[0] != 0 ? Channel::kDerivative : Channel::kUser;
+  return static_cast<Channel>(call.attributes[0]);
 }
 
 Addresses addresses_of(const Call& call) { return read_as<Addresses>(call.operands.back().data); }

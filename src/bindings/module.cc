@@ -45,6 +45,11 @@ void define_names(nb::module_& module) {
   std::transform(kDtypes.begin(), kDtypes.end(), dtypes.begin(),
                  [](const DtypeInfo& dtype) { return dtype.name; });
   module.attr("DTYPES") = dtypes;
+  nb::enum_<Channel>(module, "Channel")
+      .value("user", Channel::kUser)
+      .value("transposed_user", Channel::kTransposedUser)
+      .value("tangent", Channel::kTangent)
+      .value("cotangent", Channel::kCotangent);
   module.attr("NOBODY") = kNobody;
   module.attr("ANY_SOURCE") = kAnySource;
   module.attr("ANY_TAG") = kAnyTag;

@@ -131,7 +131,7 @@ bool Inbox::advance(Claim& claim, bool spinning) {
   if (claim.from.tag == kTagToFollow) {
     // Any derivative may turn out to be ours, and its sender may wait until it is taken.
     for (Letter& letter : shelf_) {
-      if (letter.header.contents.channel == Channel::kDerivative) moved |= fill(letter);
+      if (is_derivative(letter.header.contents.channel)) moved |= fill(letter);
     }
   }
   return moved || (is_time_to_ask_mpi(claim.from.peer, spinning) && shelve_from_mpi());

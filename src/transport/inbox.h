@@ -50,7 +50,7 @@ class Inbox {
   // Starts to receive the letter's parcel at `to`.
   void fetch(Letter& letter, std::byte* to);
   void count_as_received(const Header& header) const {
-    if (header.contents.channel == Channel::kDerivative) {
+    if (is_derivative(header.contents.channel)) {
       traffic(static_cast<int>(header.source)).derivatives_received.add(1);
     }
   }

@@ -25,8 +25,14 @@ inline constexpr int kAnyTag = kNobody + 2;  // on a send, it matches a receive 
 inline constexpr std::chrono::microseconds kPatience{2000};
 inline constexpr std::size_t kMpiLetterBytes = 4000;  // below the usual limits for eager sends
 
-// A message matches only a receive on its own channel.
-enum class Channel : std::uint8_t { kUser, kDerivative, kCollective };
+// A message matches only a receive on its own channel. A derivative's tag is the number of the
+// message that it derives from. Each direction counts for itself, so a cotangent, which goes
+// against its message, may have the tag of another message's tangent.
+enum class Channel : std::uint8_t { kUser, kTransposedUser, kTangent, kCotangent, kCollective };
+
+constexpr bool is_derivative(Channel channel) {
+  return channel != Channel::kUser && channel != Channel::kCollective;
+}
 
 struct Address {
   int peer = kNobody;

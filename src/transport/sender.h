@@ -20,7 +20,7 @@ class Sender {
                Contents::of(payload, channel),
                turn.rank()};
     traffic.sent.add(1);
-    if (channel == Channel::kDerivative) {
+    if (is_derivative(channel)) {
       traffic.derivatives_sent.add(1);
       traffic.last_derivative_sent = turn.site();
     }

@@ -23,7 +23,16 @@ def code_on(ranks, code, **machine):
 
 def rank_tests_on(ranks, *names, **machine):
     files = [str(HERE.parent / "ranks" / f"test_{name}.py") for name in names]
-    options = ["-q", "-rsf", "--tb=short", "-p", "no:cacheprovider", "-p", "pretend"]
+    options = [
+        "-q",
+        "-rsf",
+        "--tb=short",
+        "--capture=sys",
+        "-p",
+        "no:cacheprovider",
+        "-p",
+        "pretend",
+    ]
     return job_on(ranks, "-m", "pytest", *options, *files, **machine)
 
 

@@ -180,6 +180,33 @@ def test_derivatives_are_those_of_the_blocking_calls(name):
     assert_same(ours, twins, 1e-4)
 
 
+@needs_ranks(2)
+def test_tangents_and_cotangents_in_flight_together_stay_apart():
+    """Whatever the lead of one direction's count of messages over the other's."""
+    comm = jm.world.dup()
+
+    def overlapping(x):
+        requests = [jm.irecv(x[i], LEFT, comm=comm) for i in range(2)]
+        jm.send(jnp.cos(x[0]), RIGHT, comm=comm)
+        leaving = jm.isend(x[1], RIGHT, comm=comm)
+        b, a = (request.wait() for request in reversed(requests))
+        leaving.wait()
+        return a * b**2
+
+    def in_one_call(x):
+        a, b = jm.shift((jnp.cos(x[0]), x[1]))
+        return a * b**2
+
+    x = np.random.default_rng(R).random(2, np.float32)
+    ours, twin = (
+        jm.jit(partial(TRANSFORMATIONS["jvp of grad"], f)) for f in (overlapping, in_one_call)
+    )
+    for _ in range(12):
+        assert_same(ours(x), twin(x), 1e-5)
+        jm.sendrecv(0, 0, dest=1 if R == 0 else None, source=0 if R == 1 else None, comm=comm)
+    comm.free()
+
+
 def test_derivatives_of_a_large_blocking_send_to_a_started_receive():
     def loss(x):
         arriving = jm.irecv(x, LEFT)
