@@ -9,8 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress
 
 from jaxmpi import _axes, _core
 from jaxmpi._box_exchange import padded
@@ -63,6 +61,9 @@ def autotune(
     waiting = list(map(candidate, grids))
     if comm.size == 1 or budget == 0:
         return waiting[0]
+
+    from rich.console import Console  # here, as it would slow down every import
+    from rich.progress import Progress
 
     seconds: dict[Decomposition, float] = {}
     start = time.perf_counter()

@@ -21,3 +21,8 @@ def test_import_is_refused(env, remedy):
     assert job.returncode == 1
     assert "ImportError" in job.stderr
     assert remedy in job.stderr
+
+
+def test_import_leaves_out_what_only_commands_need():
+    code = "import jaxmpi, sys; print(*{'rich', 'matplotlib', 'psutil'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], timeout=60).split() == []

@@ -2,10 +2,10 @@
 
 import argparse
 
-from jaxmpi.cli import bench, doctor, run
-
 
 def main() -> None:
+    from jaxmpi.cli import bench, doctor, run  # here, as every program imports this package
+
     parser = argparse.ArgumentParser(prog="jaxmpi", description="MPI for JAX.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (run, doctor, bench):
