@@ -1,10 +1,15 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 4.4)
 project(jaxmpi LANGUAGES CXX)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "jaxmpi needs GCC 16 or newer, but ${CMAKE_CXX_COMPILER} is "
+                      "${CMAKE_CXX_COMPILER_VERSION}. Name another compiler in CXX.")
+endif()
 
 option(JAXMPI_EXTENSION "Build the Python extension" ON)
 option(JAXMPI_TESTS "Build the C++ tests" OFF)
 
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -23,6 +28,8 @@ target_link_libraries(jaxmpi PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(jaxmpi PUBLIC -Wall -Wextra -fopenmp-simd -ffp-contract=off -fno-trapping-math)
 # No two ranks transform the same line, so there they need not.
 set_source_files_properties(src/fft/builtin_engine.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+# Its loops are marked for vectorising, and -O3 would only double the time to compile them.
+set_source_files_properties(src/kernels/reduce.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 # GCC would gather each vector through the stack, which takes three times as long.
 set_source_files_properties(src/kernels/transpose.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 

@@ -54,7 +54,7 @@ make_builder() {
   make_venv "$builder"
   "$builder/bin/python" -c '
 import sys, tomllib
-print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], "cmake", "ninja", sep="\n")
+print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], "cmake>=4.4", "ninja", sep="\n")
 ' <"$root/pyproject.toml" >"$builder/requirements.txt"
   pip_in "$builder/bin/python" install --no-compile --requirement "$builder/requirements.txt"
 }

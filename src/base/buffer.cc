@@ -12,8 +12,8 @@
 namespace jaxmpi {
 namespace {
 
-constexpr std::size_t kSmallestKept = std::size_t{64} << 10U;
-constexpr std::size_t kMostBytesKept = std::size_t{64} << 20U;
+constexpr std::size_t kSmallestKept = 64UZ << 10U;
+constexpr std::size_t kMostBytesKept = 64UZ << 20U;
 
 struct Spares {
   std::mutex mutex;

@@ -5,14 +5,14 @@
 
 namespace jaxmpi {
 
-inline constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+inline constexpr std::size_t kHugePage = 2UZ << 20U;
 
 // Only a hint to the kernel: the contents stay as they are.
 void bring_in_pages(std::byte* data, std::size_t bytes);
 
 // Call this before writing a block whose contents do not matter.
 inline void prepare_for_writing(std::byte* data, std::size_t bytes) {
-  constexpr std::size_t kWorthASystemCall = std::size_t{512} << 10U;
+  constexpr std::size_t kWorthASystemCall = 512UZ << 10U;
   if (bytes >= kWorthASystemCall) bring_in_pages(data, bytes);
 }
 

@@ -102,7 +102,7 @@ void run_collective(const Call& call) {
 }
 
 // Up to this size, one visit to the host is quicker than a link's waits for the device.
-constexpr std::size_t kLargestCopiedBytes = std::size_t{32} << 10U;
+constexpr std::size_t kLargestCopiedBytes = 32UZ << 10U;
 
 // This and the next give the same answer on all ranks.
 bool has_device_form(const Call& call) {

@@ -15,9 +15,7 @@ struct Addresses {
   Address from;
 };
 
-Channel channel_of(const Call& call) {
-  return static_cast<Channel>(call.attributes[0]);
-}
+Channel channel_of(const Call& call) { return static_cast<Channel>(call.attributes[0]); }
 
 Addresses addresses_of(const Call& call) { return read_as<Addresses>(call.operands.back().data); }
 

@@ -12,11 +12,11 @@ constexpr std::size_t kRoundsAhead = 2;
 constexpr std::size_t kSmallestPart = 2048;
 constexpr int kMostRanksReadByAll = 8;
 // Two copies of an input that outgrows the first-level cache take turns, a short step each.
-constexpr std::size_t kSmallestInStep = std::size_t{32} << 10U;
+constexpr std::size_t kSmallestInStep = 32UZ << 10U;
 constexpr std::size_t kStepBytes = 2048;
 // What a last-level cache holds: at least so much for a node, and so much for each rank.
-constexpr std::size_t kCacheOfNode = std::size_t{32} << 20U;
-constexpr std::size_t kCacheOfRank = std::size_t{4} << 20U;
+constexpr std::size_t kCacheOfNode = 32UZ << 20U;
+constexpr std::size_t kCacheOfRank = 4UZ << 20U;
 
 using Pointers = std::array<const std::byte*, Lane::kMostRanks>;
 

@@ -86,7 +86,7 @@ class Node {
   void reduce(const Payload& payload, Fold fold, Ranks receivers);
 
  private:
-  static constexpr std::size_t kSmallestLoan = std::size_t{256} << 10U;
+  static constexpr std::size_t kSmallestLoan = 256UZ << 10U;
 
   using Pieces = std::span<const std::byte*>;
 

@@ -55,7 +55,7 @@ std::size_t bytes_in_reduction(const Payload& payload) {
 // Then each rank sends its whole input to all others, which takes a single step.
 bool goes_directly(const Turn& turn, const Payload& payload, const Operator& op) {
   constexpr int kMostRanks = 8;
-  constexpr std::size_t kMostBytes = std::size_t{16} << 10U;
+  constexpr std::size_t kMostBytes = 16UZ << 10U;
   return !op.user_defined &&
          (turn.size() <= 2 || (turn.size() <= kMostRanks && payload.bytes() <= kMostBytes));
 }

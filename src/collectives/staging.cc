@@ -11,8 +11,8 @@ namespace {
 
 // The bytes of one block in a piece.
 std::size_t piece_bytes(int most_blocks) {
-  constexpr std::size_t kWorthAMessage = std::size_t{256} << 10U;
-  constexpr std::size_t kLargestCount = std::size_t{1} << 30U;
+  constexpr std::size_t kWorthAMessage = 256UZ << 10U;
+  constexpr std::size_t kLargestCount = 1UZ << 30U;
   const std::size_t limit = settings.mpi_message_bytes;
   const std::size_t wanted = std::max(limit / most_blocks, std::min(limit, kWorthAMessage));
   return round_down(std::min(wanted, kLargestCount / most_blocks), kCacheLine);

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kPieceBytes = mpi::kShortPieceBytes;
 constexpr std::size_t kPiecesInFlight = mpi::kShortPiecesInFlight;
-constexpr std::size_t kSmallestSwap = std::size_t{32} << 10U;
+constexpr std::size_t kSmallestSwap = 32UZ << 10U;
 
 // The shorter side sends empty pieces, which keep the other from running ahead.
 // A piece arrives at `room(range)`. Once the same range of ours has left, `use(range)` is called.

@@ -24,7 +24,7 @@ struct Visit::Kept {
 
 namespace {
 
-constexpr std::size_t kPinnedStep = std::size_t{1} << 20U;
+constexpr std::size_t kPinnedStep = 1UZ << 20U;
 
 decltype(jaxmpi_sycl_hash)* sycl_hash = nullptr;
 decltype(jaxmpi_sycl_open)* sycl_open = nullptr;

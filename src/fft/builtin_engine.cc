@@ -50,8 +50,8 @@ class BuiltinLines final : public LineTransform {
   }
 
  private:
-  using T = typename L::Number;
-  using Value = typename L::Value;
+  using T = L::Number;
+  using Value = L::Value;
   static constexpr int kWidestVector = 64;
 
   static void run_groups(const BuiltinLines* self, const LineBatch* batch, Value* values,

@@ -27,7 +27,7 @@ template <class T, int Bytes>
 class Lanes {
  public:
   using Number = T;
-  using Vector = typename VectorOf<T, Bytes>::Type;
+  using Vector = VectorOf<T, Bytes>::Type;
   using Value = Complex<Vector>;
   static constexpr int kCount = Bytes / sizeof(T);
 

@@ -72,7 +72,7 @@ class Pass::Builder {
   std::optional<View> transform(const Box& box) {
     Indices shape = source_shape_;
     for (int axis = 0; axis < static_cast<int>(shape.size()); ++axis) {
-      if (std::ranges::count(axes_, axis) > 0) continue;
+      if (std::ranges::contains(axes_, axis)) continue;
       shape[axis] = std::clamp<Index>(shape[axis] - box.start[axis], 0, box.shape[axis]);
     }
     if (product(shape) == 0) return std::nullopt;

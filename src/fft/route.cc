@@ -48,7 +48,7 @@ Hop next_hop(const Decomposition& layout, const Axes& pending, int needed) {
   for (int host = 0; host < static_cast<int>(layout.ndim()); ++host) {
     const std::vector<int> all = split_axes(layout, host);
     const auto consider = [&](std::span<const int> emptied) {
-      if (emptied.empty() || (needed >= 0 && std::ranges::count(emptied, needed) == 0)) return;
+      if (emptied.empty() || (needed >= 0 && !std::ranges::contains(emptied, needed))) return;
       Hop hop = move_ranks(layout, emptied, host);
       const double exchanges = 1 + split_axes(hop.layout, -1).size();
       // Rows that are cut are slower to copy.

@@ -23,8 +23,8 @@ struct Ends {
 template <class L>
 class Sweeps {
  public:
-  using T = typename L::Number;
-  using Value = typename L::Value;
+  using T = L::Number;
+  using Value = L::Value;
 
   explicit Sweeps(Index size) : size_(size), positions_(size), leaf_(size) {
     Index span = size;

@@ -11,13 +11,11 @@ namespace {
 // The most lines that an engine transforms at once.
 constexpr Index kLanes = 16;
 
-bool contains(std::span<const int> axes, int axis) { return std::ranges::count(axes, axis) > 0; }
-
 Indices tile_shape(Indices shape, std::span<const int> axes, Index cells) {
   Index longest_line = 1;
   for (const int axis : axes) longest_line = std::max(longest_line, shape[axis]);
   for (int axis = 0; axis < static_cast<int>(shape.size()); ++axis) {
-    if (contains(axes, axis)) continue;
+    if (std::ranges::contains(axes, axis)) continue;
     const Index slice = product(shape) / shape[axis];
     const Index lines = slice / longest_line;
     // Few lines should fill whole vectors.
@@ -53,12 +51,12 @@ TileLayout::TileLayout(Index offset, const Indices& shape, std::span<const int> 
     : view{kTile, offset, Indices(shape.size()), cell_bytes} {
   const int last = static_cast<int>(shape.size()) - 1;
   std::vector<int> order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::stable_partition(order.begin(), order.end() - 1,
-                        [&](int axis) { return contains(axes, axis); });
+                        [&](int axis) { return std::ranges::contains(axes, axis); });
   Index bytes = cell_bytes;
   for (int place = last; place >= 0; --place) {
-    if (place == 0 && contains(axes, order[0]) && bytes > 4 * Index{kCacheLine}) {
+    if (place == 0 && std::ranges::contains(axes, order[0]) && bytes > 4 * Index{kCacheLine}) {
       // An odd number of cache lines spreads a line's values over all sets of a cache.
       bytes = (divide_up(bytes, kCacheLine) | 1U) * kCacheLine;
     }

@@ -15,7 +15,7 @@ namespace {
 // Axes share a pass while their planes are no larger.
 constexpr Index kLargestPlaneBytes = Index{1} << 20;
 // Less work does not repay starting a thread.
-constexpr std::size_t kBytesPerThread = std::size_t{1} << 20U;
+constexpr std::size_t kBytesPerThread = 1UZ << 20U;
 
 Index complex_bytes(const TransformSpec& spec) { return spec.is_double ? 16 : 8; }
 

@@ -56,7 +56,7 @@ std::vector<StridedBox> boxes_at(Indices Move::* end, std::span<const Move> move
 PackedBoxes message_at(Indices Move::* end, std::span<const Move> moves, const Indices& array_shape,
                        std::span<const Field> fields) {
   std::vector<std::size_t> order(fields.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::stable_sort(order, std::greater<>(),
                            [fields](std::size_t index) { return size_of(fields[index].dtype); });
   PackedBoxes message;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <type_traits>
+#include <utility>
 
 #include "base/error.h"
 #include "kernels/combine.h"
@@ -18,8 +19,8 @@ using elements::Wrapping;
 using Inputs = std::span<const std::byte* const>;
 
 template <class Element, Reduction kReduction>
-constexpr typename Element::Value identity() {
-  using Value = typename Element::Value;
+constexpr Element::Value identity() {
+  using Value = Element::Value;
   if constexpr (kReduction == Reduction::kProd) {
     return Value{1};
   } else if constexpr (kReduction == Reduction::kMax) {
@@ -33,8 +34,8 @@ constexpr typename Element::Value identity() {
 
 template <class Element, Reduction kReduction>
 void reduce(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
-  using Stored = typename Element::Stored;
-  using Value = typename Element::Value;
+  using Stored = Element::Stored;
+  using Value = Element::Value;
   const auto input = [&](std::size_t k) { return reinterpret_cast<const Stored*>(inputs[k]); };
   auto* out = reinterpret_cast<Stored*>(output);
 
@@ -69,9 +70,11 @@ void reduce(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
     for (std::size_t at = 0; at < count; at += tile.size()) {
       const std::size_t length = std::min(tile.size(), count - at);
       const Stored* first = input(0) + at;
+#pragma omp simd
       for (std::size_t i = 0; i < length; ++i) tile[i] = Element::load(first[i]);
       for (std::size_t k = 1; k + 1 < inputs.size(); ++k) {
         const Stored* next = input(k) + at;
+#pragma omp simd
         for (std::size_t i = 0; i < length; ++i) {
           tile[i] = combine<kReduction>(tile[i], Element::load(next[i]));
         }
@@ -98,7 +101,7 @@ ReduceKernel complex_kernel(Reduction reduction, InstructionSet set) {
 template <class Element>
 ReduceKernel real_kernel(Reduction reduction, InstructionSet set) {
   using enum Reduction;
-  using Unsigned = typename Wrapping<Element>::Type;
+  using Unsigned = Wrapping<Element>::Type;
   if (reduction == kMax) return compiled_for<&reduce<Element, kMax>>(set);
   if (reduction == kMin) return compiled_for<&reduce<Element, kMin>>(set);
   if constexpr (!std::is_same_v<Element, elements::Bool>) {
@@ -128,8 +131,8 @@ const KernelTable kBestKernels = [] {
 
 template <class From, class To>
 void convert(const void* input, void* output, std::size_t count) {
-  const auto* from = static_cast<const typename From::Stored*>(input);
-  auto* to = static_cast<typename To::Stored*>(output);
+  const auto* from = static_cast<const From::Stored*>(input);
+  auto* to = static_cast<To::Stored*>(output);
 #pragma omp simd
   for (std::size_t i = 0; i < count; ++i) to[i] = To::store(From::load(from[i]));
 }
@@ -157,7 +160,7 @@ ReduceKernel reduce_kernel(Dtype dtype, Reduction reduction, InstructionSet set)
 }
 
 ReduceKernel reduce_kernel(Dtype dtype, Reduction reduction) {
-  const ReduceKernel kernel = kBestKernels[index_of(dtype)][static_cast<std::size_t>(reduction)];
+  const ReduceKernel kernel = kBestKernels[index_of(dtype)][std::to_underlying(reduction)];
   if (kernel == nullptr) fail("this reduction is not defined for ", name_of(dtype));
   return kernel;
 }

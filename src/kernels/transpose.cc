@@ -12,7 +12,7 @@
 namespace jaxmpi {
 namespace {
 
-constexpr std::size_t kBytesPerTask = std::size_t{1} << 20U;
+constexpr std::size_t kBytesPerTask = 1UZ << 20U;
 
 // Strides are often powers of two, which put a column's cells in one set of a cache. So a tile is
 // copied out a row at a time, and only that copy is read by columns.

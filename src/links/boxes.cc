@@ -62,7 +62,7 @@ void DeviceBoxes::keep_own_cells() const {
 
 void DeviceBoxes::run() const {
   // Both ends of a message must cut it alike, so the rank with the most peers sets the slots.
-  const std::size_t peers = std::max({boxes_.sends_.size(), boxes_.receives_.size(), size_t{1}});
+  const std::size_t peers = std::max({boxes_.sends_.size(), boxes_.receives_.size(), 1UZ});
   const std::size_t slot_bytes = passage_.slot_bytes(meet(passage_.turn, peers));
   keep_own_cells();
 

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <tuple>
+#include <utility>
 
 #include "device/launches.h"
 #include "links/notes.h"
@@ -49,7 +50,7 @@ void check_seats(Path path, const std::vector<Seat>& seats) {
 std::unique_ptr<Link> make_link(Path path, Device& device, std::size_t box_bytes) {
   if (path == Path::kHost) return make_host_link(device, box_bytes);
   if (path == Path::kMpi) {
-    const std::string& objection = mpi_objections[static_cast<std::size_t>(device.platform())];
+    const std::string& objection = mpi_objections[std::to_underlying(device.platform())];
     if (!objection.empty()) fail(objection);
     return make_mpi_link(device, box_bytes);
   }
@@ -118,7 +119,7 @@ class Trial {
 }  // namespace
 
 void set_mpi_objection(device::Platform platform, std::string objection) {
-  mpi_objections[static_cast<std::size_t>(platform)] = std::move(objection);
+  mpi_objections[std::to_underlying(platform)] = std::move(objection);
 }
 
 Choice* Choice::of(Communicator& communicator, const Caller& caller, Device& device) {

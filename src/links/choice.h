@@ -17,7 +17,7 @@ namespace jaxmpi::links {
 enum class Path : std::uint8_t { kAuto, kNccl, kIpc, kMpi, kHost, kWhole };
 inline constexpr auto kPathNames =
     std::to_array<std::string_view>({"auto", "nccl", "ipc", "mpi", "host", "whole"});
-constexpr std::string_view name_of(Path path) { return kPathNames[static_cast<std::size_t>(path)]; }
+constexpr std::string_view name_of(Path path) { return kPathNames[std::to_underlying(path)]; }
 
 // Why this process's MPI must not be given a platform's memory. Empty if it may be.
 void set_mpi_objection(device::Platform platform, std::string objection);

@@ -11,7 +11,7 @@ namespace jaxmpi::links {
 namespace {
 
 // Smaller allocations share their pages with others, which would be exported along with them.
-constexpr std::size_t kPageBytes = std::size_t{2} << 20U;
+constexpr std::size_t kPageBytes = 2UZ << 20U;
 
 // Memory must not be freed while another process has it open, and ranks close their links at
 // different times. So an exported outbox is never freed, but goes to the next link.

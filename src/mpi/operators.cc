@@ -40,7 +40,7 @@ Handle operator_for(Dtype dtype, Reduction reduction) {
   reduce_kernel(dtype, reduction);  // refuse here: an exception must not pass through MPI
   static std::array<std::once_flag, kOperatorCount> created;
   static std::array<Handle, kOperatorCount> operators;
-  const std::size_t index = index_of(dtype) * kReductionCount + static_cast<std::size_t>(reduction);
+  const std::size_t index = index_of(dtype) * kReductionCount + std::to_underlying(reduction);
   std::call_once(created.at(index), [&] { operators[index] = create_operator(kFunctions[index]); });
   return operators[index];
 }

@@ -61,7 +61,7 @@ Communicator::~Communicator() = default;
 const Topology& Communicator::flat_topology() {
   if (!flat_topology_) {
     std::vector<int> node_of(size());
-    std::iota(node_of.begin(), node_of.end(), 0);
+    std::ranges::iota(node_of, 0);
     flat_topology_.emplace(rank(), std::move(node_of));
   }
   return *flat_topology_;

@@ -14,7 +14,7 @@ namespace {
 // Through MPI, a piece follows the call's label, and one is packed while another travels.
 constexpr std::size_t kHeaderBytes = 16;
 constexpr std::size_t kLongPiecesInFlight = 2;
-constexpr std::size_t kLargestMpiPiece = std::size_t{1} << 20U;
+constexpr std::size_t kLargestMpiPiece = 1UZ << 20U;
 
 struct Stream {
   std::size_t index;  // in the caller's list
@@ -43,7 +43,7 @@ std::size_t mpi_step(const Transfer& transfer, std::span<const Transfer> other_w
   // With many peers, messages are shorter than this, and cutting them would only add to their
   // number.
   const bool is_answered = transfer.bytes > 2 * mpi::kShortPieceBytes &&
-                           std::ranges::count(other_way, transfer.peer, &Transfer::peer) > 0;
+                           std::ranges::contains(other_way, transfer.peer, &Transfer::peer);
   const std::size_t step =
       std::min(kLargestMpiPiece, mpi::piece_bytes(transfer.bytes, is_answered));
   return round_down(step, kCacheLine);

@@ -1,6 +1,6 @@
 #include "transport/letter.h"
 
-#include <sstream>
+#include <format>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -18,13 +18,9 @@ Contents Contents::of(const Payload& payload, Channel channel) {
 
 void Header::refuse(const Payload& like) const {
   const auto describe = [](Contents of, std::size_t bytes) {
-    std::ostringstream text;
-    if (of.leaf_count == 1) {
-      text << bytes / size_of(of.first_dtype) << " elements of " << name_of(of.first_dtype);
-    } else {
-      text << of.leaf_count << " arrays, " << bytes << " bytes in all";
-    }
-    return text.str();
+    if (of.leaf_count != 1) return std::format("{} arrays, {} bytes in all", of.leaf_count, bytes);
+    return std::format("{} elements of {}", bytes / size_of(of.first_dtype),
+                       name_of(of.first_dtype));
   };
   fail("the message from rank ", source, " differs from `like` in size or dtype: it holds ",
        describe(contents, envelope.bytes), ", and `like` has ",

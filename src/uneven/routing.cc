@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <format>
 #include <limits>
 #include <string>
 
@@ -56,8 +57,8 @@ Plan agree_on_plan(Turn& turn, std::size_t capacity, FindOutgoing find_outgoing)
   const std::size_t needed = plan.incoming.row_count();
   if (needed > capacity && complaint.weight == 0) {
     complaint = {static_cast<std::uint32_t>(std::min<std::size_t>(needed, Complaint::kGravest - 1)),
-                 "overflow: rank " + std::to_string(turn.rank()) + " needs a capacity of " +
-                     std::to_string(needed) + " rows, but has " + std::to_string(capacity)};
+                 std::format("overflow: rank {} needs a capacity of {} rows, but has {}",
+                             turn.rank(), needed, capacity)};
   }
   settle(turn, complaint);
   return plan;

@@ -1,6 +1,7 @@
 #include "watch/agreement.h"
 
 #include <algorithm>
+#include <format>
 #include <utility>
 #include <vector>
 
@@ -57,20 +58,20 @@ Dispute first_difference(const Group& group, const History& theirs) {
 std::string explain(int rank, Dispute ours, int peer, Dispute theirs) {
   if (peer < rank) return explain(peer, std::move(theirs), rank, std::move(ours));
   std::string text = ours.is_first && theirs.is_first
-                         ? "the ranks disagree on collective call " + std::to_string(ours.number)
+                         ? std::format("the ranks disagree on collective call {}", ours.number)
                          : "the ranks have disagreed on a call some time before these";
-  text += ": rank " + std::to_string(rank) + ": " + ours.site.text() + "; rank " +
-          std::to_string(peer) + ": " + theirs.site.text();
+  text +=
+      std::format(": rank {}: {}; rank {}: {}", rank, ours.site.text(), peer, theirs.site.text());
   if (ours.site.what != theirs.site.what || !ours.is_first) return text;
   if (ours.control == theirs.control) {
     return text + "; their pairs or their jm.options differ, or only one's arrays are on a GPU";
   }
   const std::string_view what = ours.site.what;
-  const char* argument = what.find("shift ") != what.npos     ? "offset"
-                         : what.find("permute ") != what.npos ? "first source"
-                                                              : "root";
-  return text + "; the " + argument + " is " + std::to_string(ours.control) + " on the one and " +
-         std::to_string(theirs.control) + " on the other";
+  const char* argument = what.contains("shift ")     ? "offset"
+                         : what.contains("permute ") ? "first source"
+                                                     : "root";
+  return std::format("{}; the {} is {} on the one and {} on the other", text, argument,
+                     ours.control, theirs.control);
 }
 
 }  // namespace

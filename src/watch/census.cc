@@ -2,8 +2,8 @@
 
 #include <cmath>
 #include <cstdio>
+#include <format>
 #include <map>
-#include <sstream>
 
 #include "watch/agreement.h"
 #include "watch/diagnosis.h"
@@ -14,9 +14,7 @@ namespace {
 constexpr double kIntervalsToAnswer = 3;
 
 std::string after(double seconds) {
-  std::ostringstream text;
-  text << "after " << std::round(seconds * 10) / 10 << " s, ";
-  return text.str();
+  return std::format("after {:g} s, ", std::round(seconds * 10) / 10);
 }
 
 }  // namespace

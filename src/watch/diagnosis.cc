@@ -1,6 +1,7 @@
 #include "watch/diagnosis.h"
 
 #include <algorithm>
+#include <format>
 #include <iterator>
 #include <map>
 #include <numeric>
@@ -85,7 +86,7 @@ class Survey {
       for (const int rank : holdup.awaited) waiting_for[rank].push_back(&holdup);
     }
     std::vector<int> ranks(states_.size());
-    std::iota(ranks.begin(), ranks.end(), 0);
+    std::ranges::iota(ranks, 0);
     while (!ranks.empty()) {
       const int rank = ranks.back();
       ranks.pop_back();
@@ -110,7 +111,7 @@ std::string one_per_line(std::span<const Holdup* const> calls) {
   const std::size_t named = std::min(calls.size(), kMostNamed);
   std::string text;
   for (const Holdup* holdup : calls.first(named)) text += "\n  " + holdup->text();
-  if (named < calls.size()) text += "\n  and " + std::to_string(calls.size() - named) + " more";
+  if (named < calls.size()) text += std::format("\n  and {} more", calls.size() - named);
   return text;
 }
 
@@ -120,12 +121,12 @@ std::string name_ranks(std::vector<int> ranks) {
   std::sort(ranks.begin(), ranks.end());
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (std::size_t first = 0, runs = 0; first < ranks.size(); ++runs) {
-    if (runs == kMostNamed) return text + " and " + std::to_string(ranks.size() - first) + " more";
+    if (runs == kMostNamed) return std::format("{} and {} more", text, ranks.size() - first);
     std::size_t last = first;
     while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
     if (first != 0) text += ", ";
     text += std::to_string(ranks[first]);
-    if (last != first) text.append("-").append(std::to_string(ranks[last]));
+    if (last != first) text += std::format("-{}", ranks[last]);
     first = last + 1;
   }
   return text;
@@ -160,7 +161,7 @@ std::string explain_deadlock(std::span<const State> states, std::span<const Hold
     for (const int rank : holdup.awaited) {
       if (states[rank].exited) exited.insert(rank);
       if (error.empty() && !states[rank].error.empty()) {
-        error = "rank " + std::to_string(rank) + " has failed in " + states[rank].error;
+        error = std::format("rank {} has failed in {}", rank, states[rank].error);
       }
     }
   }

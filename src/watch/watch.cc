@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <format>
 #include <utility>
 
 #include "base/settings.h"
@@ -98,7 +99,7 @@ void Watch::step() {
     }
     post_.is_flushed();
   } catch (const std::exception& error) {
-    reason_to_end_ = std::string("rank ") + std::to_string(rank_) + ": " + error.what();
+    reason_to_end_ = std::format("rank {}: {}", rank_, error.what());
     floor_is_ours_ = true;
   }
   if (!reason_to_end_.empty() && has_floor()) {
@@ -196,7 +197,7 @@ void Watch::mind_waits() {
 void Watch::stand_in_for_census(OwnWait& own) {
   const LongWait& wait = own.wait;
   const double grace = kSecondsForFloor * (1 + seconds_between_rolls(size_));
-  const auto text = [&] { return "rank " + std::to_string(rank_) + " waits in " + wait.text; };
+  const auto text = [&] { return std::format("rank {} waits in {}", rank_, wait.text); };
   if (wait.seconds > settings.timeout_seconds + grace) {
     end_job("timeout_seconds has run out: " + text());
   }
@@ -230,8 +231,9 @@ void Watch::check_derivatives() {
     if (claim.count == derivatives_[note.from].received) {
       post_.send(note.from, Topic::kAllReceived);
     } else {
-      end_job("rank " + std::to_string(note.from) + " differentiates through a message and rank " +
-              std::to_string(rank_) + " does not: it never received the " + claim.last);
+      end_job(std::format(
+          "rank {} differentiates through a message and rank {} does not: it never received the {}",
+          note.from, rank_, claim.last));
     }
   }
 }

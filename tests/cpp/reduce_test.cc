@@ -97,11 +97,11 @@ bool same(T a, T b) {
 // Any bits at all, so NaNs and subnormals too, or else values whose sums have to be rounded.
 template <class Format>
 auto random_element(const Format& format, std::mt19937_64& random) {
-  using Stored = typename Format::Stored;
+  using Stored = Format::Stored;
   using Value = decltype(format.load({}));
   const auto moderate = [&] { return std::normal_distribution<double>()(random); };
   if constexpr (!std::is_arithmetic_v<Value>) {
-    using Part = typename Value::value_type;
+    using Part = Value::value_type;
     return Value(static_cast<Part>(moderate()), static_cast<Part>(moderate()));
   } else {
     const std::uint64_t bits = random() >> (std::is_same_v<Value, bool> ? 63 : 0);
@@ -118,7 +118,7 @@ auto random_element(const Format& format, std::mt19937_64& random) {
 
 template <class Format>
 void check_kernel(const Format& format, Reduction reduction, ReduceKernel kernel) {
-  using Stored = typename Format::Stored;
+  using Stored = Format::Stored;
   using Value = decltype(format.load({}));
   constexpr std::size_t kCount = 2100;  // more than a tile, and no multiple of a vector
   using Array = std::array<Stored, kCount>;

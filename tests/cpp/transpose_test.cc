@@ -12,8 +12,7 @@ namespace {
 TEST(Transpose, MovesEveryCellOfRandomMatrices) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 60; ++trial) {
-    const Matrices shape{random() % 4, random() % 300, random() % 300,
-                         std::size_t{1} << (trial % 5)};
+    const Matrices shape{random() % 4, random() % 300, random() % 300, 1UZ << (trial % 5)};
     const auto [count, rows, columns, cell] = shape;
     std::vector<std::byte> input(count * rows * columns * cell);
     std::ranges::generate(input, [&] { return static_cast<std::byte>(random()); });

@@ -17,7 +17,7 @@ _JAXLIB = Path(importlib.util.find_spec("jaxlib").origin).parent
 
 
 def build(library, *sources, options=(), compiler="c++"):
-    common = "-std=c++20", "-fPIC", "-shared", "-Wl,-rpath,$ORIGIN", f"-Wl,-soname,{library}"
+    common = "-std=c++23", "-fPIC", "-shared", "-Wl,-rpath,$ORIGIN", f"-Wl,-soname,{library}"
     includes = "-I", HERE.parents[1] / "src", "-isystem", _JAXLIB / "include"
     files = (HERE / f"{source}.cc" for source in sources)
     command = [compiler, *common, *includes, *files, *options, "-ldl", "-o", library]

@@ -19,7 +19,7 @@ struct Ours {
 };
 template <class Theirs>
 struct Ours<Theirs*> {
-  using Type = typename Ours<Theirs>::Type*;
+  using Type = Ours<Theirs>::Type*;
 };
 
 #define SAME(theirs, ours) \

@@ -7,7 +7,7 @@ endif()
 find_program(JAXMPI_SYCL_COMPILER icpx)
 set(sycl_source "${CMAKE_CURRENT_LIST_DIR}/module.cc")
 # icpx's default is fast, inexact arithmetic.
-set(sycl_options -fsycl -std=c++20 -O2 -fp-model=precise -ffp-contract=off -Wno-overriding-option -fPIC
+set(sycl_options -fsycl -std=c++23 -O2 -fp-model=precise -ffp-contract=off -Wno-overriding-option -fPIC
                  "-I${PROJECT_SOURCE_DIR}/src")
 
 if(JAXMPI_SYCL STREQUAL "AUTO")
