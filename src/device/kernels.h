@@ -75,10 +75,10 @@ inline void copy_at(const StridedCopy& copy, std::int64_t index) {
   // clang-format on
 }
 
-template <class Element, class Value = Element::Value>
+template <class Element, class Value = typename Element::Value>
 Value combined(Reduction reduction, Value a, Value b) {
   using elements::combine;
-  using Wrapped = elements::Wrapping<Element>::Type::Value;
+  using Wrapped = typename elements::Wrapping<Element>::Type::Value;
   if (reduction == Reduction::kMax) return combine<Reduction::kMax>(a, b);
   if (reduction == Reduction::kMin) return combine<Reduction::kMin>(a, b);
   if (reduction == Reduction::kProd) return combine<Reduction::kProd, Wrapped>(a, b);
@@ -92,8 +92,8 @@ Value combined(Reduction reduction, Value a, Value b) {
 
 template <class Element>
 void fold_at(const Fold& fold, std::int64_t index) {
-  using Stored = Element::Stored;
-  using Value = Element::Value;
+  using Stored = typename Element::Stored;
+  using Value = typename Element::Value;
   const auto term = [&](int number) {
     return Element::load(
         reinterpret_cast<const Stored*>(fold.terms + number * fold.term_stride)[index]);

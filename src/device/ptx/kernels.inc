@@ -11,346 +11,374 @@ R"ptx(
 	.param .align 8 .b8 jaxmpi_copy_param_0[280]
 )
 {
-	.reg .pred 	%p<28>;
-	.reg .b16 	%rs<3>;
-	.reg .b32 	%r<42>;
-	.reg .b64 	%rd<106>;
-	mov.u32 	%r2, %ctaid.x;
-	mov.u32 	%r3, %ntid.x;
-	mul.wide.u32 	%rd19, %r2, %r3;
-	mov.u32 	%r4, %tid.x;
-	cvt.u64.u32 	%rd20, %r4;
-	add.s64 	%rd2, %rd19, %rd20;
-	ld.param.b64 	%rd21, [jaxmpi_copy_param_0+24];
-	setp.ge.s64 	%p1, %rd2, %rd21;
-	@%p1 bra 	$L__BB0_68;
-	mov.b64 	%rd1, jaxmpi_copy_param_0;
-	ld.param.b64 	%rd22, [%rd1+16];
-	add.s64 	%rd96, %rd22, %rd2;
-	ld.param.b64 	%rd23, [%rd1+8];
-	cvta.to.global.u64 	%rd94, %rd23;
-	ld.param.b32 	%r1, [%rd1+36];
+	.reg .pred 	%p<32>;
+	.reg .b16 	%rs<9>;
+	.reg .b32 	%r<56>;
+	.reg .b64 	%rd<245>;
+	mov.u32 	%r12, %ctaid.x;
+	mov.u32 	%r13, %ntid.x;
+	mul.wide.s32 	%rd102, %r12, %r13;
+	mov.u32 	%r14, %tid.x;
+	cvt.s64.s32 	%rd103, %r14;
+	add.s64 	%rd2, %rd102, %rd103;
+	ld.param.u64 	%rd104, [jaxmpi_copy_param_0+24];
+	setp.ge.s64 	%p1, %rd2, %rd104;
+	@%p1 bra 	LBB0_71;
+	mov.b64 	%rd101, jaxmpi_copy_param_0;
+	mov.u64 	%rd1, %rd101;
+	ld.param.u64 	%rd106, [%rd1+16];
+	add.s64 	%rd212, %rd106, %rd2;
+	ld.param.u64 	%rd107, [%rd1+8];
+	cvta.to.global.u64 	%rd210, %rd107;
+	ld.param.u32 	%r1, [%rd1+36];
 	setp.lt.s32 	%p2, %r1, 1;
-	mov.b64 	%rd95, 0;
-	@%p2 bra 	$L__BB0_6;
-	ld.param.b64 	%rd3, [%rd1+40];
-	or.b64 	%rd24, %rd96, %rd3;
-	and.b64 	%rd25, %rd24, -4294967296;
-	setp.ne.b64 	%p3, %rd25, 0;
-	@%p3 bra 	$L__BB0_4;
-	bra.uni 	$L__BB0_3;
-$L__BB0_4:
-	div.u64 	%rd92, %rd96, %rd3;
-	bra.uni 	$L__BB0_5;
-$L__BB0_3:
-	cvt.u32.u64 	%r5, %rd3;
-	cvt.u32.u64 	%r6, %rd96;
-	div.u32 	%r7, %r6, %r5;
-	cvt.u64.u32 	%rd92, %r7;
-$L__BB0_5:
-	mul.lo.s64 	%rd26, %rd92, %rd3;
-	sub.s64 	%rd27, %rd96, %rd26;
-	ld.param.b64 	%rd28, [%rd1+48];
-	mul.lo.s64 	%rd95, %rd27, %rd28;
-	ld.param.b64 	%rd29, [%rd1+56];
-	mad.lo.s64 	%rd94, %rd27, %rd29, %rd94;
-	mov.b64 	%rd96, %rd92;
-$L__BB0_6:
+	mov.u64 	%rd211, 0;
+	@%p2 bra 	LBB0_6;
+	ld.param.u64 	%rd5, [%rd1+40];
+	or.b64  	%rd108, %rd212, %rd5;
+	and.b64  	%rd109, %rd108, -4294967296;
+	setp.ne.s64 	%p3, %rd109, 0;
+	@%p3 bra 	LBB0_4;
+	bra.uni 	LBB0_3;
+LBB0_4:
+	div.u64 	%rd205, %rd212, %rd5;
+	bra.uni 	LBB0_5;
+LBB0_3:
+	cvt.u32.u64 	%r15, %rd5;
+	cvt.u32.u64 	%r16, %rd212;
+	div.u32 	%r17, %r16, %r15;
+	cvt.u64.u32 	%rd205, %r17;
+LBB0_5:
+	mul.lo.s64 	%rd110, %rd205, %rd5;
+	sub.s64 	%rd111, %rd212, %rd110;
+	ld.param.u64 	%rd112, [%rd1+48];
+	mul.lo.s64 	%rd211, %rd111, %rd112;
+	ld.param.u64 	%rd113, [%rd1+56];
+	mul.lo.s64 	%rd114, %rd111, %rd113;
+	add.s64 	%rd210, %rd210, %rd114;
+	mov.u64 	%rd212, %rd205;
+LBB0_6:
 	setp.lt.s32 	%p4, %r1, 2;
-	@%p4 bra 	$L__BB0_11;
-	ld.param.b64 	%rd4, [%rd1+64];
-	or.b64 	%rd30, %rd96, %rd4;
-	and.b64 	%rd31, %rd30, -4294967296;
-	setp.ne.b64 	%p5, %rd31, 0;
-	@%p5 bra 	$L__BB0_9;
-	bra.uni 	$L__BB0_8;
-$L__BB0_9:
-	div.u64 	%rd93, %rd96, %rd4;
-	bra.uni 	$L__BB0_10;
-$L__BB0_8:
-	cvt.u32.u64 	%r8, %rd4;
-	cvt.u32.u64 	%r9, %rd96;
-	div.u32 	%r10, %r9, %r8;
-	cvt.u64.u32 	%rd93, %r10;
-$L__BB0_10:
-	mul.lo.s64 	%rd32, %rd93, %rd4;
-	sub.s64 	%rd33, %rd96, %rd32;
-	ld.param.b64 	%rd34, [%rd1+72];
-	mad.lo.s64 	%rd95, %rd33, %rd34, %rd95;
-	ld.param.b64 	%rd35, [%rd1+80];
-	mad.lo.s64 	%rd94, %rd33, %rd35, %rd94;
-	mov.b64 	%rd96, %rd93;
-$L__BB0_11:
+	@%p4 bra 	LBB0_11;
+	ld.param.u64 	%rd14, [%rd1+64];
+	or.b64  	%rd115, %rd212, %rd14;
+	and.b64  	%rd116, %rd115, -4294967296;
+	setp.ne.s64 	%p5, %rd116, 0;
+	@%p5 bra 	LBB0_9;
+	bra.uni 	LBB0_8;
+LBB0_9:
+	div.u64 	%rd209, %rd212, %rd14;
+	bra.uni 	LBB0_10;
+LBB0_8:
+	cvt.u32.u64 	%r18, %rd14;
+	cvt.u32.u64 	%r19, %rd212;
+	div.u32 	%r20, %r19, %r18;
+	cvt.u64.u32 	%rd209, %r20;
+LBB0_10:
+	mul.lo.s64 	%rd117, %rd209, %rd14;
+	sub.s64 	%rd118, %rd212, %rd117;
+	ld.param.u64 	%rd119, [%rd1+72];
+	mul.lo.s64 	%rd120, %rd118, %rd119;
+	add.s64 	%rd211, %rd120, %rd211;
+	ld.param.u64 	%rd121, [%rd1+80];
+	mul.lo.s64 	%rd122, %rd118, %rd121;
+	add.s64 	%rd210, %rd210, %rd122;
+	mov.u64 	%rd212, %rd209;
+LBB0_11:
 	setp.lt.s32 	%p6, %r1, 3;
-	@%p6 bra 	$L__BB0_16;
-	ld.param.b64 	%rd5, [%rd1+88];
-	or.b64 	%rd36, %rd96, %rd5;
-	and.b64 	%rd37, %rd36, -4294967296;
-	setp.ne.b64 	%p7, %rd37, 0;
-	@%p7 bra 	$L__BB0_14;
-	bra.uni 	$L__BB0_13;
-$L__BB0_14:
-	div.u64 	%rd97, %rd96, %rd5;
-	bra.uni 	$L__BB0_15;
-$L__BB0_13:
-	cvt.u32.u64 	%r11, %rd5;
-	cvt.u32.u64 	%r12, %rd96;
-	div.u32 	%r13, %r12, %r11;
-	cvt.u64.u32 	%rd97, %r13;
-$L__BB0_15:
-	mul.lo.s64 	%rd38, %rd97, %rd5;
-	sub.s64 	%rd39, %rd96, %rd38;
-	ld.param.b64 	%rd40, [%rd1+96];
-	mad.lo.s64 	%rd95, %rd39, %rd40, %rd95;
-	ld.param.b64 	%rd41, [%rd1+104];
-	mad.lo.s64 	%rd94, %rd39, %rd41, %rd94;
-	mov.b64 	%rd96, %rd97;
-$L__BB0_16:
+	@%p6 bra 	LBB0_16;
+	ld.param.u64 	%rd23, [%rd1+88];
+	or.b64  	%rd123, %rd212, %rd23;
+	and.b64  	%rd124, %rd123, -4294967296;
+	setp.ne.s64 	%p7, %rd124, 0;
+	@%p7 bra 	LBB0_14;
+	bra.uni 	LBB0_13;
+LBB0_14:
+	div.u64 	%rd213, %rd212, %rd23;
+	bra.uni 	LBB0_15;
+LBB0_13:
+	cvt.u32.u64 	%r21, %rd23;
+	cvt.u32.u64 	%r22, %rd212;
+	div.u32 	%r23, %r22, %r21;
+	cvt.u64.u32 	%rd213, %r23;
+LBB0_15:
+	mul.lo.s64 	%rd125, %rd213, %rd23;
+	sub.s64 	%rd126, %rd212, %rd125;
+	ld.param.u64 	%rd127, [%rd1+96];
+	mul.lo.s64 	%rd128, %rd126, %rd127;
+	add.s64 	%rd211, %rd128, %rd211;
+	ld.param.u64 	%rd129, [%rd1+104];
+	mul.lo.s64 	%rd130, %rd126, %rd129;
+	add.s64 	%rd210, %rd210, %rd130;
+	mov.u64 	%rd212, %rd213;
+LBB0_16:
 	setp.lt.s32 	%p8, %r1, 4;
-	@%p8 bra 	$L__BB0_21;
-	ld.param.b64 	%rd6, [%rd1+112];
-	or.b64 	%rd42, %rd96, %rd6;
-	and.b64 	%rd43, %rd42, -4294967296;
-	setp.ne.b64 	%p9, %rd43, 0;
-	@%p9 bra 	$L__BB0_19;
-	bra.uni 	$L__BB0_18;
-$L__BB0_19:
-	div.u64 	%rd98, %rd96, %rd6;
-	bra.uni 	$L__BB0_20;
-$L__BB0_18:
-	cvt.u32.u64 	%r14, %rd6;
-	cvt.u32.u64 	%r15, %rd96;
-	div.u32 	%r16, %r15, %r14;
-	cvt.u64.u32 	%rd98, %r16;
-$L__BB0_20:
-	mul.lo.s64 	%rd44, %rd98, %rd6;
-	sub.s64 	%rd45, %rd96, %rd44;
-	ld.param.b64 	%rd46, [%rd1+120];
-	mad.lo.s64 	%rd95, %rd45, %rd46, %rd95;
-	ld.param.b64 	%rd47, [%rd1+128];
-	mad.lo.s64 	%rd94, %rd45, %rd47, %rd94;
-	mov.b64 	%rd96, %rd98;
-$L__BB0_21:
+	@%p8 bra 	LBB0_21;
+	ld.param.u64 	%rd32, [%rd1+112];
+	or.b64  	%rd131, %rd212, %rd32;
+	and.b64  	%rd132, %rd131, -4294967296;
+	setp.ne.s64 	%p9, %rd132, 0;
+	@%p9 bra 	LBB0_19;
+	bra.uni 	LBB0_18;
+LBB0_19:
+	div.u64 	%rd217, %rd212, %rd32;
+	bra.uni 	LBB0_20;
+LBB0_18:
+	cvt.u32.u64 	%r24, %rd32;
+	cvt.u32.u64 	%r25, %rd212;
+	div.u32 	%r26, %r25, %r24;
+	cvt.u64.u32 	%rd217, %r26;
+LBB0_20:
+	mul.lo.s64 	%rd133, %rd217, %rd32;
+	sub.s64 	%rd134, %rd212, %rd133;
+	ld.param.u64 	%rd135, [%rd1+120];
+	mul.lo.s64 	%rd136, %rd134, %rd135;
+	add.s64 	%rd211, %rd136, %rd211;
+	ld.param.u64 	%rd137, [%rd1+128];
+	mul.lo.s64 	%rd138, %rd134, %rd137;
+	add.s64 	%rd210, %rd210, %rd138;
+	mov.u64 	%rd212, %rd217;
+LBB0_21:
 	setp.lt.s32 	%p10, %r1, 5;
-	@%p10 bra 	$L__BB0_26;
-	ld.param.b64 	%rd7, [%rd1+136];
-	or.b64 	%rd48, %rd96, %rd7;
-	and.b64 	%rd49, %rd48, -4294967296;
-	setp.ne.b64 	%p11, %rd49, 0;
-	@%p11 bra 	$L__BB0_24;
-	bra.uni 	$L__BB0_23;
-$L__BB0_24:
-	div.u64 	%rd99, %rd96, %rd7;
-	bra.uni 	$L__BB0_25;
-$L__BB0_23:
-	cvt.u32.u64 	%r17, %rd7;
-	cvt.u32.u64 	%r18, %rd96;
-	div.u32 	%r19, %r18, %r17;
-	cvt.u64.u32 	%rd99, %r19;
-$L__BB0_25:
-	mul.lo.s64 	%rd50, %rd99, %rd7;
-	sub.s64 	%rd51, %rd96, %rd50;
-	ld.param.b64 	%rd52, [%rd1+144];
-	mad.lo.s64 	%rd95, %rd51, %rd52, %rd95;
-	ld.param.b64 	%rd53, [%rd1+152];
-	mad.lo.s64 	%rd94, %rd51, %rd53, %rd94;
-	mov.b64 	%rd96, %rd99;
-$L__BB0_26:
+	@%p10 bra 	LBB0_26;
+	ld.param.u64 	%rd41, [%rd1+136];
+	or.b64  	%rd139, %rd212, %rd41;
+	and.b64  	%rd140, %rd139, -4294967296;
+	setp.ne.s64 	%p11, %rd140, 0;
+	@%p11 bra 	LBB0_24;
+	bra.uni 	LBB0_23;
+LBB0_24:
+	div.u64 	%rd221, %rd212, %rd41;
+	bra.uni 	LBB0_25;
+LBB0_23:
+	cvt.u32.u64 	%r27, %rd41;
+	cvt.u32.u64 	%r28, %rd212;
+	div.u32 	%r29, %r28, %r27;
+	cvt.u64.u32 	%rd221, %r29;
+LBB0_25:
+	mul.lo.s64 	%rd141, %rd221, %rd41;
+	sub.s64 	%rd142, %rd212, %rd141;
+	ld.param.u64 	%rd143, [%rd1+144];
+	mul.lo.s64 	%rd144, %rd142, %rd143;
+	add.s64 	%rd211, %rd144, %rd211;
+	ld.param.u64 	%rd145, [%rd1+152];
+	mul.lo.s64 	%rd146, %rd142, %rd145;
+	add.s64 	%rd210, %rd210, %rd146;
+	mov.u64 	%rd212, %rd221;
+LBB0_26:
 	setp.lt.s32 	%p12, %r1, 6;
-	@%p12 bra 	$L__BB0_31;
-	ld.param.b64 	%rd8, [%rd1+160];
-	or.b64 	%rd54, %rd96, %rd8;
-	and.b64 	%rd55, %rd54, -4294967296;
-	setp.ne.b64 	%p13, %rd55, 0;
-	@%p13 bra 	$L__BB0_29;
-	bra.uni 	$L__BB0_28;
-$L__BB0_29:
-	div.u64 	%rd100, %rd96, %rd8;
-	bra.uni 	$L__BB0_30;
-$L__BB0_28:
-	cvt.u32.u64 	%r20, %rd8;
-	cvt.u32.u64 	%r21, %rd96;
-	div.u32 	%r22, %r21, %r20;
-	cvt.u64.u32 	%rd100, %r22;
-$L__BB0_30:
-	mul.lo.s64 	%rd56, %rd100, %rd8;
-	sub.s64 	%rd57, %rd96, %rd56;
-	ld.param.b64 	%rd58, [%rd1+168];
-	mad.lo.s64 	%rd95, %rd57, %rd58, %rd95;
-	ld.param.b64 	%rd59, [%rd1+176];
-	mad.lo.s64 	%rd94, %rd57, %rd59, %rd94;
-	mov.b64 	%rd96, %rd100;
-$L__BB0_31:
+	@%p12 bra 	LBB0_31;
+	ld.param.u64 	%rd50, [%rd1+160];
+	or.b64  	%rd147, %rd212, %rd50;
+	and.b64  	%rd148, %rd147, -4294967296;
+	setp.ne.s64 	%p13, %rd148, 0;
+	@%p13 bra 	LBB0_29;
+	bra.uni 	LBB0_28;
+LBB0_29:
+	div.u64 	%rd225, %rd212, %rd50;
+	bra.uni 	LBB0_30;
+LBB0_28:
+	cvt.u32.u64 	%r30, %rd50;
+	cvt.u32.u64 	%r31, %rd212;
+	div.u32 	%r32, %r31, %r30;
+	cvt.u64.u32 	%rd225, %r32;
+LBB0_30:
+	mul.lo.s64 	%rd149, %rd225, %rd50;
+	sub.s64 	%rd150, %rd212, %rd149;
+	ld.param.u64 	%rd151, [%rd1+168];
+	mul.lo.s64 	%rd152, %rd150, %rd151;
+	add.s64 	%rd211, %rd152, %rd211;
+	ld.param.u64 	%rd153, [%rd1+176];
+	mul.lo.s64 	%rd154, %rd150, %rd153;
+	add.s64 	%rd210, %rd210, %rd154;
+	mov.u64 	%rd212, %rd225;
+LBB0_31:
 	setp.lt.s32 	%p14, %r1, 7;
-	@%p14 bra 	$L__BB0_36;
-	ld.param.b64 	%rd9, [%rd1+184];
-	or.b64 	%rd60, %rd96, %rd9;
-	and.b64 	%rd61, %rd60, -4294967296;
-	setp.ne.b64 	%p15, %rd61, 0;
-	@%p15 bra 	$L__BB0_34;
-	bra.uni 	$L__BB0_33;
-$L__BB0_34:
-	div.u64 	%rd101, %rd96, %rd9;
-	bra.uni 	$L__BB0_35;
-$L__BB0_33:
-	cvt.u32.u64 	%r23, %rd9;
-	cvt.u32.u64 	%r24, %rd96;
-	div.u32 	%r25, %r24, %r23;
-	cvt.u64.u32 	%rd101, %r25;
-$L__BB0_35:
-	mul.lo.s64 	%rd62, %rd101, %rd9;
-	sub.s64 	%rd63, %rd96, %rd62;
-	ld.param.b64 	%rd64, [%rd1+192];
-	mad.lo.s64 	%rd95, %rd63, %rd64, %rd95;
-	ld.param.b64 	%rd65, [%rd1+200];
-	mad.lo.s64 	%rd94, %rd63, %rd65, %rd94;
-	mov.b64 	%rd96, %rd101;
-$L__BB0_36:
+	@%p14 bra 	LBB0_36;
+	ld.param.u64 	%rd59, [%rd1+184];
+	or.b64  	%rd155, %rd212, %rd59;
+	and.b64  	%rd156, %rd155, -4294967296;
+	setp.ne.s64 	%p15, %rd156, 0;
+	@%p15 bra 	LBB0_34;
+	bra.uni 	LBB0_33;
+LBB0_34:
+	div.u64 	%rd229, %rd212, %rd59;
+	bra.uni 	LBB0_35;
+LBB0_33:
+	cvt.u32.u64 	%r33, %rd59;
+	cvt.u32.u64 	%r34, %rd212;
+	div.u32 	%r35, %r34, %r33;
+	cvt.u64.u32 	%rd229, %r35;
+LBB0_35:
+	mul.lo.s64 	%rd157, %rd229, %rd59;
+	sub.s64 	%rd158, %rd212, %rd157;
+	ld.param.u64 	%rd159, [%rd1+192];
+	mul.lo.s64 	%rd160, %rd158, %rd159;
+	add.s64 	%rd211, %rd160, %rd211;
+	ld.param.u64 	%rd161, [%rd1+200];
+	mul.lo.s64 	%rd162, %rd158, %rd161;
+	add.s64 	%rd210, %rd210, %rd162;
+	mov.u64 	%rd212, %rd229;
+LBB0_36:
 	setp.lt.s32 	%p16, %r1, 8;
-	@%p16 bra 	$L__BB0_41;
-	ld.param.b64 	%rd10, [%rd1+208];
-	or.b64 	%rd66, %rd96, %rd10;
-	and.b64 	%rd67, %rd66, -4294967296;
-	setp.ne.b64 	%p17, %rd67, 0;
-	@%p17 bra 	$L__BB0_39;
-	bra.uni 	$L__BB0_38;
-$L__BB0_39:
-	div.u64 	%rd102, %rd96, %rd10;
-	bra.uni 	$L__BB0_40;
-$L__BB0_38:
-	cvt.u32.u64 	%r26, %rd10;
-	cvt.u32.u64 	%r27, %rd96;
-	div.u32 	%r28, %r27, %r26;
-	cvt.u64.u32 	%rd102, %r28;
-$L__BB0_40:
-	mul.lo.s64 	%rd68, %rd102, %rd10;
-	sub.s64 	%rd69, %rd96, %rd68;
-	ld.param.b64 	%rd70, [%rd1+216];
-	mad.lo.s64 	%rd95, %rd69, %rd70, %rd95;
-	ld.param.b64 	%rd71, [%rd1+224];
-	mad.lo.s64 	%rd94, %rd69, %rd71, %rd94;
-	mov.b64 	%rd96, %rd102;
-$L__BB0_41:
+	@%p16 bra 	LBB0_41;
+	ld.param.u64 	%rd68, [%rd1+208];
+	or.b64  	%rd163, %rd212, %rd68;
+	and.b64  	%rd164, %rd163, -4294967296;
+	setp.ne.s64 	%p17, %rd164, 0;
+	@%p17 bra 	LBB0_39;
+	bra.uni 	LBB0_38;
+LBB0_39:
+	div.u64 	%rd233, %rd212, %rd68;
+	bra.uni 	LBB0_40;
+LBB0_38:
+	cvt.u32.u64 	%r36, %rd68;
+	cvt.u32.u64 	%r37, %rd212;
+	div.u32 	%r38, %r37, %r36;
+	cvt.u64.u32 	%rd233, %r38;
+LBB0_40:
+	mul.lo.s64 	%rd165, %rd233, %rd68;
+	sub.s64 	%rd166, %rd212, %rd165;
+	ld.param.u64 	%rd167, [%rd1+216];
+	mul.lo.s64 	%rd168, %rd166, %rd167;
+	add.s64 	%rd211, %rd168, %rd211;
+	ld.param.u64 	%rd169, [%rd1+224];
+	mul.lo.s64 	%rd170, %rd166, %rd169;
+	add.s64 	%rd210, %rd210, %rd170;
+	mov.u64 	%rd212, %rd233;
+LBB0_41:
 	setp.lt.s32 	%p18, %r1, 9;
-	@%p18 bra 	$L__BB0_46;
-	ld.param.b64 	%rd11, [%rd1+232];
-	or.b64 	%rd72, %rd96, %rd11;
-	and.b64 	%rd73, %rd72, -4294967296;
-	setp.ne.b64 	%p19, %rd73, 0;
-	@%p19 bra 	$L__BB0_44;
-	bra.uni 	$L__BB0_43;
-$L__BB0_44:
-	div.u64 	%rd103, %rd96, %rd11;
-	bra.uni 	$L__BB0_45;
-$L__BB0_43:
-	cvt.u32.u64 	%r29, %rd11;
-	cvt.u32.u64 	%r30, %rd96;
-	div.u32 	%r31, %r30, %r29;
-	cvt.u64.u32 	%rd103, %r31;
-$L__BB0_45:
-	mul.lo.s64 	%rd74, %rd103, %rd11;
-	sub.s64 	%rd75, %rd96, %rd74;
-	ld.param.b64 	%rd76, [%rd1+240];
-	mad.lo.s64 	%rd95, %rd75, %rd76, %rd95;
-	ld.param.b64 	%rd77, [%rd1+248];
-	mad.lo.s64 	%rd94, %rd75, %rd77, %rd94;
-	mov.b64 	%rd96, %rd103;
-$L__BB0_46:
+	@%p18 bra 	LBB0_46;
+	ld.param.u64 	%rd77, [%rd1+232];
+	or.b64  	%rd171, %rd212, %rd77;
+	and.b64  	%rd172, %rd171, -4294967296;
+	setp.ne.s64 	%p19, %rd172, 0;
+	@%p19 bra 	LBB0_44;
+	bra.uni 	LBB0_43;
+LBB0_44:
+	div.u64 	%rd237, %rd212, %rd77;
+	bra.uni 	LBB0_45;
+LBB0_43:
+	cvt.u32.u64 	%r39, %rd77;
+	cvt.u32.u64 	%r40, %rd212;
+	div.u32 	%r41, %r40, %r39;
+	cvt.u64.u32 	%rd237, %r41;
+LBB0_45:
+	mul.lo.s64 	%rd173, %rd237, %rd77;
+	sub.s64 	%rd174, %rd212, %rd173;
+	ld.param.u64 	%rd175, [%rd1+240];
+	mul.lo.s64 	%rd176, %rd174, %rd175;
+	add.s64 	%rd211, %rd176, %rd211;
+	ld.param.u64 	%rd177, [%rd1+248];
+	mul.lo.s64 	%rd178, %rd174, %rd177;
+	add.s64 	%rd210, %rd210, %rd178;
+	mov.u64 	%rd212, %rd237;
+LBB0_46:
 	setp.lt.s32 	%p20, %r1, 10;
-	@%p20 bra 	$L__BB0_51;
-	ld.param.b64 	%rd12, [%rd1+256];
-	or.b64 	%rd78, %rd96, %rd12;
-	and.b64 	%rd79, %rd78, -4294967296;
-	setp.ne.b64 	%p21, %rd79, 0;
-	@%p21 bra 	$L__BB0_49;
-	bra.uni 	$L__BB0_48;
-$L__BB0_49:
-	rem.u64 	%rd104, %rd96, %rd12;
-	bra.uni 	$L__BB0_50;
-$L__BB0_48:
-	cvt.u32.u64 	%r32, %rd12;
-	cvt.u32.u64 	%r33, %rd96;
-	rem.u32 	%r34, %r33, %r32;
-	cvt.u64.u32 	%rd104, %r34;
-$L__BB0_50:
-	ld.param.b64 	%rd80, [%rd1+264];
-	mad.lo.s64 	%rd95, %rd104, %rd80, %rd95;
-	ld.param.b64 	%rd81, [%rd1+272];
-	mad.lo.s64 	%rd94, %rd104, %rd81, %rd94;
-$L__BB0_51:
-	ld.param.b32 	%r36, [%rd1+32];
-	ld.param.b64 	%rd82, [%rd1];
-	cvta.to.global.u64 	%rd13, %rd82;
-	add.s32 	%r35, %r36, -1;
-	setp.gt.u32 	%p22, %r35, 7;
-	@%p22 bra 	$L__BB0_65;
-	$L_brx_0: .branchtargets
-		$L__BB0_53,
-		$L__BB0_56,
-		$L__BB0_65,
-		$L__BB0_59,
-		$L__BB0_65,
-		$L__BB0_65,
-		$L__BB0_65,
-		$L__BB0_62;
-	brx.idx 	%r35, $L_brx_0;
-$L__BB0_53:
-	mov.b64 	%rd88, 0;
-	cvta.to.global.u64 	%rd89, %rd88;
-	setp.eq.b64 	%p26, %rd13, %rd89;
-	mov.b16 	%rs1, 0;
-	@%p26 bra 	$L__BB0_55;
-	add.s64 	%rd14, %rd13, %rd95;
-	ld.global.b8 	%rs1, [%rd14];
-$L__BB0_55:
-	st.global.b8 	[%rd94], %rs1;
-	bra.uni 	$L__BB0_68;
-$L__BB0_59:
-	mov.b64 	%rd84, 0;
-	cvta.to.global.u64 	%rd85, %rd84;
-	setp.eq.b64 	%p24, %rd13, %rd85;
-	mov.b32 	%r37, 0;
-	@%p24 bra 	$L__BB0_61;
-	add.s64 	%rd16, %rd13, %rd95;
-	ld.global.b32 	%r37, [%rd16];
-$L__BB0_61:
-	st.global.b32 	[%rd94], %r37;
-	bra.uni 	$L__BB0_68;
-$L__BB0_56:
-	mov.b64 	%rd86, 0;
-	cvta.to.global.u64 	%rd87, %rd86;
-	setp.eq.b64 	%p25, %rd13, %rd87;
-	mov.b16 	%rs2, 0;
-	@%p25 bra 	$L__BB0_58;
-	add.s64 	%rd15, %rd13, %rd95;
-	ld.global.b16 	%rs2, [%rd15];
-$L__BB0_58:
-	st.global.b16 	[%rd94], %rs2;
-	bra.uni 	$L__BB0_68;
-$L__BB0_62:
-	mov.b64 	%rd105, 0;
-	cvta.to.global.u64 	%rd83, %rd105;
-	setp.eq.b64 	%p23, %rd13, %rd83;
-	@%p23 bra 	$L__BB0_64;
-	add.s64 	%rd17, %rd13, %rd95;
-	ld.global.b64 	%rd105, [%rd17];
-$L__BB0_64:
-	st.global.b64 	[%rd94], %rd105;
-	bra.uni 	$L__BB0_68;
-$L__BB0_65:
-	mov.b64 	%rd90, 0;
-	cvta.to.global.u64 	%rd91, %rd90;
-	setp.eq.b64 	%p27, %rd13, %rd91;
-	mov.b32 	%r38, 0;
-	mov.b32 	%r39, %r38;
-	mov.b32 	%r40, %r38;
-	mov.b32 	%r41, %r38;
-	@%p27 bra 	$L__BB0_67;
-	add.s64 	%rd18, %rd13, %rd95;
-	ld.global.v4.b32 	{%r38, %r39, %r40, %r41}, [%rd18];
-$L__BB0_67:
-	st.global.v4.b32 	[%rd94], {%r38, %r39, %r40, %r41};
-$L__BB0_68:
+	@%p20 bra 	LBB0_51;
+	ld.param.u64 	%rd86, [%rd1+256];
+	or.b64  	%rd179, %rd212, %rd86;
+	and.b64  	%rd180, %rd179, -4294967296;
+	setp.ne.s64 	%p21, %rd180, 0;
+	@%p21 bra 	LBB0_49;
+	bra.uni 	LBB0_48;
+LBB0_49:
+	rem.u64 	%rd241, %rd212, %rd86;
+	bra.uni 	LBB0_50;
+LBB0_48:
+	cvt.u32.u64 	%r42, %rd86;
+	cvt.u32.u64 	%r43, %rd212;
+	rem.u32 	%r44, %r43, %r42;
+	cvt.u64.u32 	%rd241, %r44;
+LBB0_50:
+	ld.param.u64 	%rd181, [%rd1+264];
+	mul.lo.s64 	%rd182, %rd181, %rd241;
+	add.s64 	%rd211, %rd182, %rd211;
+	ld.param.u64 	%rd183, [%rd1+272];
+	mul.lo.s64 	%rd184, %rd183, %rd241;
+	add.s64 	%rd210, %rd210, %rd184;
+LBB0_51:
+	ld.param.u32 	%r45, [%rd1+32];
+	setp.gt.s32 	%p22, %r45, 3;
+	@%p22 bra 	LBB0_57;
+	setp.eq.s32 	%p25, %r45, 1;
+	@%p25 bra 	LBB0_62;
+	setp.eq.s32 	%p26, %r45, 2;
+	@%p26 bra 	LBB0_54;
+	bra.uni 	LBB0_68;
+LBB0_54:
+	ld.param.u64 	%rd193, [%rd1];
+	cvta.to.global.u64 	%rd194, %rd193;
+	mov.u64 	%rd195, 0;
+	cvta.to.global.u64 	%rd196, %rd195;
+	setp.eq.s64 	%p29, %rd194, %rd196;
+	mov.u16 	%rs8, 0;
+	@%p29 bra 	LBB0_56;
+	add.s64 	%rd95, %rd194, %rd211;
+	ld.global.u16 	%rs8, [%rd95];
+LBB0_56:
+	st.global.u16 	[%rd210], %rs8;
+	bra.uni 	LBB0_71;
+LBB0_57:
+	setp.eq.s32 	%p23, %r45, 4;
+	@%p23 bra 	LBB0_65;
+	setp.eq.s32 	%p24, %r45, 8;
+	@%p24 bra 	LBB0_59;
+	bra.uni 	LBB0_68;
+LBB0_59:
+	ld.param.u64 	%rd186, [%rd1];
+	cvta.to.global.u64 	%rd187, %rd186;
+	mov.u64 	%rd244, 0;
+	cvta.to.global.u64 	%rd188, %rd244;
+	setp.eq.s64 	%p27, %rd187, %rd188;
+	@%p27 bra 	LBB0_61;
+	add.s64 	%rd97, %rd187, %rd211;
+	ld.global.u64 	%rd244, [%rd97];
+LBB0_61:
+	st.global.u64 	[%rd210], %rd244;
+	bra.uni 	LBB0_71;
+LBB0_62:
+	ld.param.u64 	%rd197, [%rd1];
+	cvta.to.global.u64 	%rd198, %rd197;
+	mov.u64 	%rd199, 0;
+	cvta.to.global.u64 	%rd200, %rd199;
+	setp.eq.s64 	%p30, %rd198, %rd200;
+	mov.u16 	%rs7, 0;
+	@%p30 bra 	LBB0_64;
+	add.s64 	%rd94, %rd198, %rd211;
+	ld.global.u8 	%rs7, [%rd94];
+LBB0_64:
+	st.global.u8 	[%rd210], %rs7;
+	bra.uni 	LBB0_71;
+LBB0_65:
+	ld.param.u64 	%rd189, [%rd1];
+	cvta.to.global.u64 	%rd190, %rd189;
+	mov.u64 	%rd191, 0;
+	cvta.to.global.u64 	%rd192, %rd191;
+	setp.eq.s64 	%p28, %rd190, %rd192;
+	mov.u32 	%r51, 0;
+	@%p28 bra 	LBB0_67;
+	add.s64 	%rd96, %rd190, %rd211;
+	ld.global.u32 	%r51, [%rd96];
+LBB0_67:
+	st.global.u32 	[%rd210], %r51;
+	bra.uni 	LBB0_71;
+LBB0_68:
+	ld.param.u64 	%rd201, [%rd1];
+	cvta.to.global.u64 	%rd202, %rd201;
+	mov.u64 	%rd203, 0;
+	cvta.to.global.u64 	%rd204, %rd203;
+	setp.eq.s64 	%p31, %rd202, %rd204;
+	mov.u32 	%r52, 0;
+	mov.u32 	%r53, %r52;
+	mov.u32 	%r54, %r52;
+	mov.u32 	%r55, %r52;
+	@%p31 bra 	LBB0_70;
+	add.s64 	%rd100, %rd202, %rd211;
+	ld.global.v4.u32 	{%r52, %r53, %r54, %r55}, [%rd100];
+LBB0_70:
+	st.global.v4.u32 	[%rd210], {%r52, %r53, %r54, %r55};
+LBB0_71:
 	ret;
 }
 	// .globl	jaxmpi_fold
@@ -358,1633 +386,1821 @@ $L__BB0_68:
 	.param .align 8 .b8 jaxmpi_fold_param_0[48]
 )
 {
-	.reg .pred 	%p<210>;
-	.reg .b16 	%rs<88>;
-	.reg .b32 	%r<452>;
-	.reg .b64 	%rd<183>;
-	mov.u32 	%r33, %ctaid.x;
-	mov.u32 	%r34, %ntid.x;
-	mul.wide.u32 	%rd2, %r33, %r34;
-	mov.u32 	%r35, %tid.x;
-	cvt.u64.u32 	%rd3, %r35;
+	.reg .pred 	%p<273>;
+	.reg .b16 	%rs<147>;
+	.reg .b32 	%r<512>;
+	.reg .f32 	%f<209>;
+	.reg .b64 	%rd<327>;
+	.reg .f64 	%fd<17>;
+	mov.u32 	%r114, %ctaid.x;
+	mov.u32 	%r115, %ntid.x;
+	mul.wide.s32 	%rd2, %r114, %r115;
+	mov.u32 	%r116, %tid.x;
+	cvt.s64.s32 	%rd3, %r116;
 	add.s64 	%rd4, %rd2, %rd3;
-	ld.param.b64 	%rd29, [jaxmpi_fold_param_0+24];
-	setp.ge.s64 	%p1, %rd4, %rd29;
-	@%p1 bra 	$L__BB1_241;
-	mov.b64 	%rd1, jaxmpi_fold_param_0;
-	ld.param.b8 	%r36, [%rd1+40];
-	setp.gt.u32 	%p2, %r36, 21;
-	ld.param.b64 	%rd30, [%rd1];
-	cvta.to.global.u64 	%rd5, %rd30;
-	@%p2 bra 	$L__BB1_242;
-	$L_brx_0: .branchtargets
-		$L__BB1_3,
-		$L__BB1_16,
-		$L__BB1_29,
-		$L__BB1_42,
-		$L__BB1_55,
-		$L__BB1_68,
-		$L__BB1_81,
-		$L__BB1_94,
-		$L__BB1_107,
-		$L__BB1_120,
-		$L__BB1_131,
-		$L__BB1_120,
-		$L__BB1_131,
-		$L__BB1_142,
-		$L__BB1_153,
-		$L__BB1_164,
-		$L__BB1_175,
-		$L__BB1_186,
-		$L__BB1_197,
-		$L__BB1_208,
-		$L__BB1_219,
-		$L__BB1_230;
-	brx.idx 	%r36, $L_brx_0;
-$L__BB1_120:
-	shl.b64 	%rd100, %rd4, 2;
-	add.s64 	%rd101, %rd5, %rd100;
-	ld.global.b32 	%r432, [%rd101];
-	ld.param.b32 	%r12, [%rd1+32];
-	setp.lt.s32 	%p171, %r12, 2;
-	@%p171 bra 	$L__BB1_130;
-	ld.param.b8 	%rs15, [%rd1+41];
-	ld.param.b64 	%rd17, [%rd1+8];
-	add.s32 	%r431, %r12, -1;
-	add.s64 	%rd102, %rd17, %rd100;
-	add.s64 	%rd171, %rd5, %rd102;
-	setp.eq.b16 	%p172, %rs15, 1;
-	setp.eq.b16 	%p173, %rs15, 3;
-	setp.ne.b16 	%p174, %rs15, 2;
-	bra.uni 	$L__BB1_122;
-$L__BB1_126:
-	setp.lt.f32 	%p175, %r432, %r13;
-	selp.b32 	%r401, %r432, %r13, %p175;
-	setp.lt.f32 	%p176, %r13, %r432;
-	selp.b32 	%r402, %r13, %r432, %p176;
-	setp.nan.f32 	%p177, %r432, %r13;
-	or.b32 	%r403, %r401, %r402;
-	selp.f32 	%r432, 0f7FC00000, %r403, %p177;
-$L__BB1_129:
-	add.s32 	%r431, %r431, -1;
-	add.s64 	%rd171, %rd171, %rd17;
-	setp.ne.b32 	%p181, %r431, 0;
-	@%p181 bra 	$L__BB1_122;
-	bra.uni 	$L__BB1_130;
-$L__BB1_122:
-	.pragma "nounroll";
-	ld.global.b32 	%r13, [%rd171];
-	@%p172 bra 	$L__BB1_127;
-	@%p173 bra 	$L__BB1_126;
-	@%p174 bra 	$L__BB1_128;
-	setp.gt.f32 	%p178, %r432, %r13;
-	selp.b32 	%r404, %r432, %r13, %p178;
-	setp.gt.f32 	%p179, %r13, %r432;
-	selp.b32 	%r405, %r13, %r432, %p179;
-	setp.nan.f32 	%p180, %r432, %r13;
-	and.b32 	%r406, %r404, %r405;
-	selp.f32 	%r432, 0f7FC00000, %r406, %p180;
-	bra.uni 	$L__BB1_129;
-$L__BB1_127:
-	mul.rn.f32 	%r432, %r432, %r13;
-	bra.uni 	$L__BB1_129;
-$L__BB1_128:
-	add.rn.f32 	%r432, %r432, %r13;
-	bra.uni 	$L__BB1_129;
-$L__BB1_131:
-	shl.b64 	%rd85, %rd4, 3;
-	add.s64 	%rd86, %rd5, %rd85;
-	ld.global.b64 	%rd173, [%rd86];
-	ld.param.b32 	%r14, [%rd1+32];
-	setp.lt.s32 	%p159, %r14, 2;
-	@%p159 bra 	$L__BB1_141;
-	ld.param.b8 	%rs16, [%rd1+41];
-	ld.param.b64 	%rd18, [%rd1+8];
-	add.s32 	%r433, %r14, -1;
-	add.s64 	%rd87, %rd18, %rd85;
-	add.s64 	%rd172, %rd5, %rd87;
-	setp.eq.b16 	%p160, %rs16, 1;
-	setp.eq.b16 	%p161, %rs16, 3;
-	setp.ne.b16 	%p162, %rs16, 2;
-	bra.uni 	$L__BB1_133;
-$L__BB1_137:
-	setp.lt.f64 	%p163, %rd173, %rd19;
-	selp.b64 	%rd88, %rd173, %rd19, %p163;
-	setp.lt.f64 	%p164, %rd19, %rd173;
-	selp.b64 	%rd89, %rd19, %rd173, %p164;
-	setp.nan.f64 	%p165, %rd173, %rd19;
-	or.b64 	%rd90, %rd88, %rd89;
-	selp.f64 	%rd173, 0d7FF8000000000000, %rd90, %p165;
-$L__BB1_140:
-	add.s32 	%r433, %r433, -1;
-	add.s64 	%rd172, %rd172, %rd18;
-	setp.ne.b32 	%p169, %r433, 0;
-	@%p169 bra 	$L__BB1_133;
-	bra.uni 	$L__BB1_141;
-$L__BB1_133:
-	.pragma "nounroll";
-	ld.global.b64 	%rd19, [%rd172];
-	@%p160 bra 	$L__BB1_138;
-	@%p161 bra 	$L__BB1_137;
-	@%p162 bra 	$L__BB1_139;
-	setp.gt.f64 	%p166, %rd173, %rd19;
-	selp.b64 	%rd91, %rd173, %rd19, %p166;
-	setp.gt.f64 	%p167, %rd19, %rd173;
-	selp.b64 	%rd92, %rd19, %rd173, %p167;
-	setp.nan.f64 	%p168, %rd173, %rd19;
-	and.b64 	%rd93, %rd91, %rd92;
-	selp.f64 	%rd173, 0d7FF8000000000000, %rd93, %p168;
-	bra.uni 	$L__BB1_140;
-$L__BB1_138:
-	mul.rn.f64 	%rd173, %rd173, %rd19;
-	bra.uni 	$L__BB1_140;
-$L__BB1_139:
-	add.rn.f64 	%rd173, %rd173, %rd19;
-	bra.uni 	$L__BB1_140;
-$L__BB1_141:
-	ld.param.b32 	%r400, [%rd1+36];
-	setp.eq.b32 	%p170, %r400, 1;
-	cvt.rn.f64.s32 	%rd94, %r400;
-	div.rn.f64 	%rd95, %rd173, %rd94;
-	selp.f64 	%rd96, %rd173, %rd95, %p170;
-	ld.param.b64 	%rd97, [%rd1+16];
-	cvta.to.global.u64 	%rd98, %rd97;
-	add.s64 	%rd99, %rd98, %rd85;
-	st.global.b64 	[%rd99], %rd96;
-	bra.uni 	$L__BB1_241;
-$L__BB1_130:
-	ld.param.b32 	%r407, [%rd1+36];
-	setp.eq.b32 	%p182, %r407, 1;
-	cvt.rn.f32.s32 	%r408, %r407;
-	div.rn.f32 	%r409, %r432, %r408;
-	selp.f32 	%r410, %r432, %r409, %p182;
-	ld.param.b64 	%rd103, [%rd1+16];
-	cvta.to.global.u64 	%rd104, %rd103;
-	add.s64 	%rd105, %rd104, %rd100;
-	st.global.b32 	[%rd105], %r410;
-	bra.uni 	$L__BB1_241;
-$L__BB1_175:
-	add.s64 	%rd61, %rd5, %rd4;
-	ld.global.b8 	%rs52, [%rd61];
-	and.b16 	%rs53, %rs52, 127;
-	cvt.rn.f32.u16 	%r251, %rs53;
-	mul.rn.f32 	%r252, %r251, 0f3B000000;
-	setp.lt.u16 	%p92, %rs53, 8;
-	cvt.u32.u16 	%r253, %rs53;
-	shl.b32 	%r254, %r253, 20;
-	add.s32 	%r255, %r254, 1006632960;
-	selp.b32 	%r256, %r252, %r255, %p92;
-	setp.gt.u16 	%p93, %rs53, 119;
-	selp.b32 	%r257, 2139095040, 0, %p93;
-	cvt.u32.u16 	%r258, %rs52;
-	shl.b32 	%r259, %r258, 24;
-	and.b32 	%r260, %r259, -2147483648;
-	or.b32 	%r261, %r257, %r260;
-	or.b32 	%r441, %r261, %r256;
-	ld.param.b32 	%r21, [%rd1+32];
-	setp.lt.s32 	%p94, %r21, 2;
-	@%p94 bra 	$L__BB1_185;
-	ld.param.b8 	%rs20, [%rd1+41];
-	ld.param.b64 	%rd23, [%rd1+8];
-	add.s32 	%r440, %r21, -1;
-	add.s64 	%rd62, %rd23, %rd2;
-	add.s64 	%rd63, %rd62, %rd3;
-	add.s64 	%rd177, %rd5, %rd63;
-	setp.eq.b16 	%p97, %rs20, 1;
-	setp.eq.b16 	%p98, %rs20, 3;
-	setp.ne.b16 	%p99, %rs20, 2;
-	bra.uni 	$L__BB1_177;
-$L__BB1_181:
-	setp.lt.f32 	%p100, %r441, %r22;
-	selp.b32 	%r273, %r441, %r22, %p100;
-	setp.gt.f32 	%p101, %r441, %r22;
-	selp.b32 	%r274, %r22, %r441, %p101;
-	setp.nan.f32 	%p102, %r441, %r22;
-	or.b32 	%r275, %r273, %r274;
-	selp.f32 	%r441, 0f7FC00000, %r275, %p102;
-$L__BB1_184:
-	add.s32 	%r440, %r440, -1;
-	add.s64 	%rd177, %rd177, %rd23;
-	setp.ne.b32 	%p106, %r440, 0;
-	@%p106 bra 	$L__BB1_177;
-	bra.uni 	$L__BB1_185;
-$L__BB1_177:
-	.pragma "nounroll";
-	ld.global.b8 	%rs54, [%rd177];
-	and.b16 	%rs55, %rs54, 127;
-	cvt.rn.f32.u16 	%r262, %rs55;
-	mul.rn.f32 	%r263, %r262, 0f3B000000;
-	setp.lt.u16 	%p95, %rs55, 8;
-	cvt.u32.u16 	%r264, %rs55;
-	shl.b32 	%r265, %r264, 20;
-	add.s32 	%r266, %r265, 1006632960;
-	selp.b32 	%r267, %r263, %r266, %p95;
-	setp.gt.u16 	%p96, %rs55, 119;
-	selp.b32 	%r268, 2139095040, 0, %p96;
-	cvt.u32.u16 	%r269, %rs54;
-	shl.b32 	%r270, %r269, 24;
-	and.b32 	%r271, %r270, -2147483648;
-	or.b32 	%r272, %r268, %r271;
-	or.b32 	%r22, %r272, %r267;
-	@%p97 bra 	$L__BB1_182;
-	@%p98 bra 	$L__BB1_181;
-	@%p99 bra 	$L__BB1_183;
-	setp.gt.f32 	%p103, %r441, %r22;
-	selp.b32 	%r276, %r441, %r22, %p103;
-	setp.lt.f32 	%p104, %r441, %r22;
-	selp.b32 	%r277, %r22, %r441, %p104;
-	setp.nan.f32 	%p105, %r441, %r22;
-	and.b32 	%r278, %r276, %r277;
-	selp.f32 	%r441, 0f7FC00000, %r278, %p105;
-	bra.uni 	$L__BB1_184;
-$L__BB1_182:
-	mul.rn.f32 	%r441, %r441, %r22;
-	bra.uni 	$L__BB1_184;
-$L__BB1_183:
-	add.rn.f32 	%r441, %r441, %r22;
-	bra.uni 	$L__BB1_184;
-$L__BB1_185:
-	ld.param.b32 	%r279, [%rd1+36];
-	setp.eq.b32 	%p107, %r279, 1;
-	cvt.rn.f32.s32 	%r280, %r279;
-	div.rn.f32 	%r281, %r441, %r280;
-	selp.f32 	%r282, %r441, %r281, %p107;
-	abs.f32 	%r283, %r282;
-	add.rn.f32 	%r284, %r283, 0f46800000;
-	add.s32 	%r285, %r284, -1182793728;
-	bfe.u32 	%r286, %r283, 20, 1;
-	add.s32 	%r287, %r283, %r286;
-	add.s32 	%r288, %r287, -1006108673;
-	shr.s32 	%r289, %r288, 20;
-	setp.lt.u32 	%p108, %r283, 1015021568;
-	selp.b32 	%r290, %r285, %r289, %p108;
-	min.s32 	%r291, %r290, 120;
-	setp.gt.u32 	%p109, %r283, 2139095040;
-	selp.b32 	%r292, 4, 2139095040, %p109;
-	shr.u32 	%r293, %r282, 24;
-	and.b32 	%r294, %r293, 128;
-	or.b32 	%r295, %r292, %r294;
-	or.b32 	%r296, %r295, %r291;
-	ld.param.b64 	%rd64, [%rd1+16];
-	cvta.to.global.u64 	%rd65, %rd64;
-	add.s64 	%rd66, %rd65, %rd4;
-	st.global.b8 	[%rd66], %r296;
-	bra.uni 	$L__BB1_241;
-$L__BB1_153:
-	shl.b64 	%rd73, %rd4, 1;
-	add.s64 	%rd74, %rd5, %rd73;
-	ld.global.b16 	%r343, [%rd74];
-	shl.b32 	%r437, %r343, 16;
-	ld.param.b32 	%r17, [%rd1+32];
-	setp.lt.s32 	%p128, %r17, 2;
-	@%p128 bra 	$L__BB1_163;
-	ld.param.b8 	%rs18, [%rd1+41];
-	ld.param.b64 	%rd21, [%rd1+8];
-	add.s32 	%r436, %r17, -1;
-	add.s64 	%rd75, %rd21, %rd73;
-	add.s64 	%rd175, %rd5, %rd75;
-	setp.eq.b16 	%p129, %rs18, 1;
-	setp.eq.b16 	%p130, %rs18, 3;
-	setp.ne.b16 	%p131, %rs18, 2;
-	bra.uni 	$L__BB1_155;
-$L__BB1_159:
-	setp.lt.f32 	%p132, %r437, %r18;
-	selp.b32 	%r345, %r437, %r18, %p132;
-	setp.gt.f32 	%p133, %r437, %r18;
-	selp.b32 	%r346, %r18, %r437, %p133;
-	setp.nan.f32 	%p134, %r437, %r18;
-	or.b32 	%r347, %r345, %r346;
-	selp.f32 	%r437, 0f7FC00000, %r347, %p134;
-$L__BB1_162:
-	add.s32 	%r436, %r436, -1;
-	add.s64 	%rd175, %rd175, %rd21;
-	setp.ne.b32 	%p138, %r436, 0;
-	@%p138 bra 	$L__BB1_155;
-	bra.uni 	$L__BB1_163;
-$L__BB1_155:
-	.pragma "nounroll";
-	ld.global.b16 	%r344, [%rd175];
-	shl.b32 	%r18, %r344, 16;
-	@%p129 bra 	$L__BB1_160;
-	@%p130 bra 	$L__BB1_159;
-	@%p131 bra 	$L__BB1_161;
-	setp.gt.f32 	%p135, %r437, %r18;
-	selp.b32 	%r348, %r437, %r18, %p135;
-	setp.lt.f32 	%p136, %r437, %r18;
-	selp.b32 	%r349, %r18, %r437, %p136;
-	setp.nan.f32 	%p137, %r437, %r18;
-	and.b32 	%r350, %r348, %r349;
-	selp.f32 	%r437, 0f7FC00000, %r350, %p137;
-	bra.uni 	$L__BB1_162;
-$L__BB1_160:
-	mul.rn.f32 	%r437, %r437, %r18;
-	bra.uni 	$L__BB1_162;
-$L__BB1_161:
-	add.rn.f32 	%r437, %r437, %r18;
-	bra.uni 	$L__BB1_162;
-$L__BB1_163:
-	ld.param.b32 	%r351, [%rd1+36];
-	setp.eq.b32 	%p139, %r351, 1;
-	cvt.rn.f32.s32 	%r352, %r351;
-	div.rn.f32 	%r353, %r437, %r352;
-	selp.f32 	%r354, %r437, %r353, %p139;
-	bfe.u32 	%r355, %r354, 16, 1;
-	add.s32 	%r356, %r354, %r355;
-	add.s32 	%r357, %r356, 32767;
-	setp.nan.f32 	%p140, %r354, %r354;
-	{ .reg .b16 tmp; mov.b32 {tmp, %rs60}, %r357; }
-	selp.b16 	%rs61, 32704, %rs60, %p140;
-	ld.param.b64 	%rd76, [%rd1+16];
-	cvta.to.global.u64 	%rd77, %rd76;
-	add.s64 	%rd78, %rd77, %rd73;
-	st.global.b16 	[%rd78], %rs61;
-	bra.uni 	$L__BB1_241;
-$L__BB1_55:
-	shl.b64 	%rd130, %rd4, 3;
-	add.s64 	%rd131, %rd5, %rd130;
-	ld.global.b64 	%rd165, [%rd131];
-	ld.param.b32 	%r6, [%rd1+32];
-	setp.lt.s32 	%p195, %r6, 2;
-	@%p195 bra 	$L__BB1_67;
-	ld.param.b8 	%rs8, [%rd1+41];
-	ld.param.b64 	%rd10, [%rd1+8];
-	add.s32 	%r425, %r6, -1;
-	add.s64 	%rd132, %rd10, %rd130;
-	add.s64 	%rd164, %rd5, %rd132;
-	add.s16 	%rs72, %rs8, -1;
-	setp.gt.u16 	%p196, %rs72, 5;
-	cvt.u32.u16 	%r415, %rs72;
-	bra.uni 	$L__BB1_57;
-$L__BB1_63:
-	or.b64 	%rd165, %rd11, %rd165;
-$L__BB1_66:
-	add.s32 	%r425, %r425, -1;
-	add.s64 	%rd164, %rd164, %rd10;
-	setp.ne.b32 	%p197, %r425, 0;
-	@%p197 bra 	$L__BB1_57;
-	bra.uni 	$L__BB1_67;
-$L__BB1_57:
-	.pragma "nounroll";
-	ld.global.b64 	%rd11, [%rd164];
-	@%p196 bra 	$L__BB1_65;
-	$L_brx_5: .branchtargets
-		$L__BB1_61,
-		$L__BB1_59,
-		$L__BB1_60,
-		$L__BB1_62,
-		$L__BB1_63,
-		$L__BB1_64;
-	brx.idx 	%r415, $L_brx_5;
-$L__BB1_61:
-	mul.lo.s64 	%rd165, %rd11, %rd165;
-	bra.uni 	$L__BB1_66;
-$L__BB1_60:
-	min.s64 	%rd165, %rd165, %rd11;
-	bra.uni 	$L__BB1_66;
-$L__BB1_62:
-	and.b64 	%rd165, %rd11, %rd165;
-	bra.uni 	$L__BB1_66;
-$L__BB1_59:
-	max.s64 	%rd165, %rd165, %rd11;
-	bra.uni 	$L__BB1_66;
-$L__BB1_64:
-	xor.b64 	%rd165, %rd11, %rd165;
-	bra.uni 	$L__BB1_66;
-$L__BB1_65:
-	add.s64 	%rd165, %rd11, %rd165;
-	bra.uni 	$L__BB1_66;
-$L__BB1_67:
-	ld.param.b64 	%rd133, [%rd1+16];
-	cvta.to.global.u64 	%rd134, %rd133;
-	add.s64 	%rd135, %rd134, %rd130;
-	st.global.b64 	[%rd135], %rd165;
-	bra.uni 	$L__BB1_241;
-$L__BB1_29:
-	shl.b64 	%rd142, %rd4, 1;
-	add.s64 	%rd143, %rd5, %rd142;
-	ld.global.b16 	%rs85, [%rd143];
-	ld.param.b32 	%r3, [%rd1+32];
-	setp.lt.s32 	%p201, %r3, 2;
-	@%p201 bra 	$L__BB1_41;
-	ld.param.b8 	%rs5, [%rd1+41];
-	ld.param.b64 	%rd8, [%rd1+8];
-	add.s32 	%r422, %r3, -1;
-	add.s64 	%rd144, %rd8, %rd142;
-	add.s64 	%rd162, %rd5, %rd144;
-	add.s16 	%rs74, %rs5, -1;
-	setp.gt.u16 	%p202, %rs74, 5;
-	cvt.u32.u16 	%r417, %rs74;
-	bra.uni 	$L__BB1_31;
-$L__BB1_37:
-	or.b16 	%rs85, %rs6, %rs85;
-$L__BB1_40:
-	add.s32 	%r422, %r422, -1;
-	add.s64 	%rd162, %rd162, %rd8;
-	setp.ne.b32 	%p203, %r422, 0;
-	@%p203 bra 	$L__BB1_31;
-	bra.uni 	$L__BB1_41;
-$L__BB1_31:
-	.pragma "nounroll";
-	ld.global.b16 	%rs6, [%rd162];
-	@%p202 bra 	$L__BB1_39;
-	$L_brx_7: .branchtargets
-		$L__BB1_35,
-		$L__BB1_33,
-		$L__BB1_34,
-		$L__BB1_36,
-		$L__BB1_37,
-		$L__BB1_38;
-	brx.idx 	%r417, $L_brx_7;
-$L__BB1_35:
-	mul.lo.s16 	%rs85, %rs6, %rs85;
-	bra.uni 	$L__BB1_40;
-$L__BB1_34:
-	min.s16 	%rs85, %rs85, %rs6;
-	bra.uni 	$L__BB1_40;
-$L__BB1_36:
-	and.b16 	%rs85, %rs6, %rs85;
-	bra.uni 	$L__BB1_40;
-$L__BB1_33:
-	max.s16 	%rs85, %rs85, %rs6;
-	bra.uni 	$L__BB1_40;
-$L__BB1_38:
-	xor.b16 	%rs85, %rs6, %rs85;
-	bra.uni 	$L__BB1_40;
-$L__BB1_39:
-	add.s16 	%rs85, %rs6, %rs85;
-	bra.uni 	$L__BB1_40;
-$L__BB1_41:
-	ld.param.b64 	%rd145, [%rd1+16];
-	cvta.to.global.u64 	%rd146, %rd145;
-	add.s64 	%rd147, %rd146, %rd142;
-	st.global.b16 	[%rd147], %rs85;
-	bra.uni 	$L__BB1_241;
-$L__BB1_42:
-	shl.b64 	%rd136, %rd4, 2;
-	add.s64 	%rd137, %rd5, %rd136;
-	ld.global.b32 	%r424, [%rd137];
-	ld.param.b32 	%r4, [%rd1+32];
-	setp.lt.s32 	%p198, %r4, 2;
-	@%p198 bra 	$L__BB1_54;
-	ld.param.b8 	%rs7, [%rd1+41];
-	ld.param.b64 	%rd9, [%rd1+8];
-	add.s32 	%r423, %r4, -1;
-	add.s64 	%rd138, %rd9, %rd136;
-	add.s64 	%rd163, %rd5, %rd138;
-	add.s16 	%rs73, %rs7, -1;
-	setp.gt.u16 	%p199, %rs73, 5;
-	cvt.u32.u16 	%r416, %rs73;
-	bra.uni 	$L__BB1_44;
-$L__BB1_50:
-	or.b32 	%r424, %r5, %r424;
-$L__BB1_53:
-	add.s32 	%r423, %r423, -1;
-	add.s64 	%rd163, %rd163, %rd9;
-	setp.ne.b32 	%p200, %r423, 0;
-	@%p200 bra 	$L__BB1_44;
-	bra.uni 	$L__BB1_54;
-$L__BB1_44:
-	.pragma "nounroll";
-	ld.global.b32 	%r5, [%rd163];
-	@%p199 bra 	$L__BB1_52;
-	$L_brx_6: .branchtargets
-		$L__BB1_48,
-		$L__BB1_46,
-		$L__BB1_47,
-		$L__BB1_49,
-		$L__BB1_50,
-		$L__BB1_51;
-	brx.idx 	%r416, $L_brx_6;
-$L__BB1_48:
-	mul.lo.s32 	%r424, %r5, %r424;
-	bra.uni 	$L__BB1_53;
-$L__BB1_47:
-	min.s32 	%r424, %r424, %r5;
-	bra.uni 	$L__BB1_53;
-$L__BB1_49:
-	and.b32 	%r424, %r5, %r424;
-	bra.uni 	$L__BB1_53;
-$L__BB1_46:
-	max.s32 	%r424, %r424, %r5;
-	bra.uni 	$L__BB1_53;
-$L__BB1_51:
-	xor.b32 	%r424, %r5, %r424;
-	bra.uni 	$L__BB1_53;
-$L__BB1_52:
-	add.s32 	%r424, %r5, %r424;
-	bra.uni 	$L__BB1_53;
-$L__BB1_54:
-	ld.param.b64 	%rd139, [%rd1+16];
-	cvta.to.global.u64 	%rd140, %rd139;
-	add.s64 	%rd141, %rd140, %rd136;
-	st.global.b32 	[%rd141], %r424;
-	bra.uni 	$L__BB1_241;
-$L__BB1_164:
-	add.s64 	%rd67, %rd5, %rd4;
-	ld.global.b8 	%rs56, [%rd67];
-	and.b16 	%rs57, %rs56, 127;
-	cvt.rn.f32.u16 	%r297, %rs57;
-	mul.rn.f32 	%r298, %r297, 0f3C800000;
-	setp.lt.u16 	%p110, %rs57, 16;
-	cvt.u32.u16 	%r299, %rs57;
-	shl.b32 	%r300, %r299, 19;
-	add.s32 	%r301, %r300, 1040187392;
-	selp.b32 	%r302, %r298, %r301, %p110;
-	setp.gt.u16 	%p111, %rs57, 111;
-	selp.b32 	%r303, 2139095040, 0, %p111;
-	cvt.u32.u16 	%r304, %rs56;
-	shl.b32 	%r305, %r304, 24;
-	and.b32 	%r306, %r305, -2147483648;
-	or.b32 	%r307, %r303, %r306;
-	or.b32 	%r439, %r307, %r302;
-	ld.param.b32 	%r19, [%rd1+32];
-	setp.lt.s32 	%p112, %r19, 2;
-	@%p112 bra 	$L__BB1_174;
-	ld.param.b8 	%rs19, [%rd1+41];
-	ld.param.b64 	%rd22, [%rd1+8];
-	add.s32 	%r438, %r19, -1;
-	add.s64 	%rd68, %rd22, %rd2;
-	add.s64 	%rd69, %rd68, %rd3;
-	add.s64 	%rd176, %rd5, %rd69;
-	setp.eq.b16 	%p115, %rs19, 1;
-	setp.eq.b16 	%p116, %rs19, 3;
-	setp.ne.b16 	%p117, %rs19, 2;
-	bra.uni 	$L__BB1_166;
-$L__BB1_170:
-	setp.lt.f32 	%p118, %r439, %r20;
-	selp.b32 	%r319, %r439, %r20, %p118;
-	setp.gt.f32 	%p119, %r439, %r20;
-	selp.b32 	%r320, %r20, %r439, %p119;
-	setp.nan.f32 	%p120, %r439, %r20;
-	or.b32 	%r321, %r319, %r320;
-	selp.f32 	%r439, 0f7FC00000, %r321, %p120;
-$L__BB1_173:
-	add.s32 	%r438, %r438, -1;
-	add.s64 	%rd176, %rd176, %rd22;
-	setp.ne.b32 	%p124, %r438, 0;
-	@%p124 bra 	$L__BB1_166;
-	bra.uni 	$L__BB1_174;
-$L__BB1_166:
-	.pragma "nounroll";
-	ld.global.b8 	%rs58, [%rd176];
-	and.b16 	%rs59, %rs58, 127;
-	cvt.rn.f32.u16 	%r308, %rs59;
-	mul.rn.f32 	%r309, %r308, 0f3C800000;
-	setp.lt.u16 	%p113, %rs59, 16;
-	cvt.u32.u16 	%r310, %rs59;
-	shl.b32 	%r311, %r310, 19;
-	add.s32 	%r312, %r311, 1040187392;
-	selp.b32 	%r313, %r309, %r312, %p113;
-	setp.gt.u16 	%p114, %rs59, 111;
-	selp.b32 	%r314, 2139095040, 0, %p114;
-	cvt.u32.u16 	%r315, %rs58;
-	shl.b32 	%r316, %r315, 24;
-	and.b32 	%r317, %r316, -2147483648;
-	or.b32 	%r318, %r314, %r317;
-	or.b32 	%r20, %r318, %r313;
-	@%p115 bra 	$L__BB1_171;
-	@%p116 bra 	$L__BB1_170;
-	@%p117 bra 	$L__BB1_172;
-	setp.gt.f32 	%p121, %r439, %r20;
-	selp.b32 	%r322, %r439, %r20, %p121;
-	setp.lt.f32 	%p122, %r439, %r20;
-	selp.b32 	%r323, %r20, %r439, %p122;
-	setp.nan.f32 	%p123, %r439, %r20;
-	and.b32 	%r324, %r322, %r323;
-	selp.f32 	%r439, 0f7FC00000, %r324, %p123;
-	bra.uni 	$L__BB1_173;
-$L__BB1_171:
-	mul.rn.f32 	%r439, %r439, %r20;
-	bra.uni 	$L__BB1_173;
-$L__BB1_172:
-	add.rn.f32 	%r439, %r439, %r20;
-	bra.uni 	$L__BB1_173;
-$L__BB1_174:
-	ld.param.b32 	%r325, [%rd1+36];
-	setp.eq.b32 	%p125, %r325, 1;
-	cvt.rn.f32.s32 	%r326, %r325;
-	div.rn.f32 	%r327, %r439, %r326;
-	selp.f32 	%r328, %r439, %r327, %p125;
-	abs.f32 	%r329, %r328;
-	add.rn.f32 	%r330, %r329, 0f48000000;
-	add.s32 	%r331, %r330, -1207959552;
-	bfe.u32 	%r332, %r329, 19, 1;
-	add.s32 	%r333, %r329, %r332;
-	add.s32 	%r334, %r333, -1039925249;
-	shr.s32 	%r335, %r334, 19;
-	setp.lt.u32 	%p126, %r329, 1048576000;
-	selp.b32 	%r336, %r331, %r335, %p126;
-	min.s32 	%r337, %r336, 112;
-	setp.gt.u32 	%p127, %r329, 2139095040;
-	selp.b32 	%r338, 8, 2139095040, %p127;
-	shr.u32 	%r339, %r328, 24;
-	and.b32 	%r340, %r339, 128;
-	or.b32 	%r341, %r338, %r340;
-	or.b32 	%r342, %r341, %r337;
-	ld.param.b64 	%rd70, [%rd1+16];
-	cvta.to.global.u64 	%rd71, %rd70;
-	add.s64 	%rd72, %rd71, %rd4;
-	st.global.b8 	[%rd72], %r342;
-	bra.uni 	$L__BB1_241;
-$L__BB1_94:
-	shl.b64 	%rd112, %rd4, 2;
-	add.s64 	%rd113, %rd5, %rd112;
-	ld.global.b32 	%r429, [%rd113];
-	ld.param.b32 	%r9, [%rd1+32];
-	setp.lt.s32 	%p186, %r9, 2;
-	@%p186 bra 	$L__BB1_106;
-	ld.param.b8 	%rs13, [%rd1+41];
-	ld.param.b64 	%rd14, [%rd1+8];
-	add.s32 	%r428, %r9, -1;
-	add.s64 	%rd114, %rd14, %rd112;
-	add.s64 	%rd168, %rd5, %rd114;
-	add.s16 	%rs67, %rs13, -1;
-	setp.gt.u16 	%p187, %rs67, 5;
-	cvt.u32.u16 	%r412, %rs67;
-	bra.uni 	$L__BB1_96;
-$L__BB1_102:
-	or.b32 	%r429, %r10, %r429;
-$L__BB1_105:
-	add.s32 	%r428, %r428, -1;
-	add.s64 	%rd168, %rd168, %rd14;
-	setp.ne.b32 	%p188, %r428, 0;
-	@%p188 bra 	$L__BB1_96;
-	bra.uni 	$L__BB1_106;
-$L__BB1_96:
-	.pragma "nounroll";
-	ld.global.b32 	%r10, [%rd168];
-	@%p187 bra 	$L__BB1_104;
-	$L_brx_2: .branchtargets
-		$L__BB1_100,
-		$L__BB1_98,
-		$L__BB1_99,
-		$L__BB1_101,
-		$L__BB1_102,
-		$L__BB1_103;
-	brx.idx 	%r412, $L_brx_2;
-$L__BB1_100:
-	mul.lo.s32 	%r429, %r10, %r429;
-	bra.uni 	$L__BB1_105;
-$L__BB1_99:
-	min.u32 	%r429, %r429, %r10;
-	bra.uni 	$L__BB1_105;
-$L__BB1_101:
-	and.b32 	%r429, %r10, %r429;
-	bra.uni 	$L__BB1_105;
-$L__BB1_98:
-	max.u32 	%r429, %r429, %r10;
-	bra.uni 	$L__BB1_105;
-$L__BB1_103:
-	xor.b32 	%r429, %r10, %r429;
-	bra.uni 	$L__BB1_105;
-$L__BB1_104:
-	add.s32 	%r429, %r10, %r429;
-	bra.uni 	$L__BB1_105;
-$L__BB1_106:
-	ld.param.b64 	%rd115, [%rd1+16];
-	cvta.to.global.u64 	%rd116, %rd115;
-	add.s64 	%rd117, %rd116, %rd112;
-	st.global.b32 	[%rd117], %r429;
-	bra.uni 	$L__BB1_241;
-$L__BB1_3:
-	add.s64 	%rd154, %rd5, %rd4;
-	ld.global.b8 	%rs83, [%rd154];
-	ld.param.b32 	%r1, [%rd1+32];
-	setp.lt.s32 	%p207, %r1, 2;
-	@%p207 bra 	$L__BB1_15;
-	ld.param.b8 	%rs1, [%rd1+41];
-	ld.param.b64 	%rd6, [%rd1+8];
-	add.s32 	%r420, %r1, -1;
-	add.s64 	%rd155, %rd6, %rd2;
-	add.s64 	%rd156, %rd155, %rd3;
-	add.s64 	%rd160, %rd5, %rd156;
-	add.s16 	%rs80, %rs1, -1;
-	setp.gt.u16 	%p208, %rs80, 5;
-	cvt.u32.u16 	%r419, %rs80;
-	bra.uni 	$L__BB1_5;
-$L__BB1_11:
-	or.b16 	%rs83, %rs2, %rs83;
-$L__BB1_14:
-	add.s32 	%r420, %r420, -1;
-	add.s64 	%rd160, %rd160, %rd6;
-	setp.ne.b32 	%p209, %r420, 0;
-	@%p209 bra 	$L__BB1_5;
-	bra.uni 	$L__BB1_15;
-$L__BB1_5:
-	.pragma "nounroll";
-	ld.global.b8 	%rs2, [%rd160];
-	@%p208 bra 	$L__BB1_13;
-	$L_brx_9: .branchtargets
-		$L__BB1_9,
-		$L__BB1_7,
-		$L__BB1_8,
-		$L__BB1_10,
-		$L__BB1_11,
-		$L__BB1_12;
-	brx.idx 	%r419, $L_brx_9;
-$L__BB1_9:
-	mul.lo.s16 	%rs83, %rs2, %rs83;
-	bra.uni 	$L__BB1_14;
-$L__BB1_8:
-	and.b16 	%rs81, %rs83, 255;
-	min.u16 	%rs83, %rs81, %rs2;
-	bra.uni 	$L__BB1_14;
-$L__BB1_10:
-	and.b16 	%rs83, %rs2, %rs83;
-	bra.uni 	$L__BB1_14;
-$L__BB1_7:
-	and.b16 	%rs82, %rs83, 255;
-	max.u16 	%rs83, %rs82, %rs2;
-	bra.uni 	$L__BB1_14;
-$L__BB1_12:
-	xor.b16 	%rs83, %rs2, %rs83;
-	bra.uni 	$L__BB1_14;
-$L__BB1_13:
-	add.s16 	%rs83, %rs2, %rs83;
-	bra.uni 	$L__BB1_14;
-$L__BB1_16:
-	add.s64 	%rd148, %rd5, %rd4;
-	ld.global.b8 	%rs84, [%rd148];
-	ld.param.b32 	%r2, [%rd1+32];
-	setp.lt.s32 	%p204, %r2, 2;
-	@%p204 bra 	$L__BB1_28;
-	ld.param.b8 	%rs3, [%rd1+41];
-	ld.param.b64 	%rd7, [%rd1+8];
-	add.s32 	%r421, %r2, -1;
-	add.s64 	%rd149, %rd7, %rd2;
-	add.s64 	%rd150, %rd149, %rd3;
-	add.s64 	%rd161, %rd5, %rd150;
-	add.s16 	%rs75, %rs3, -1;
-	setp.gt.u16 	%p205, %rs75, 5;
-	cvt.u32.u16 	%r418, %rs75;
-	bra.uni 	$L__BB1_18;
-$L__BB1_24:
-	or.b16 	%rs84, %rs4, %rs84;
-$L__BB1_27:
-	add.s32 	%r421, %r421, -1;
-	add.s64 	%rd161, %rd161, %rd7;
-	setp.ne.b32 	%p206, %r421, 0;
-	@%p206 bra 	$L__BB1_18;
-	bra.uni 	$L__BB1_28;
-$L__BB1_18:
-	.pragma "nounroll";
-	ld.global.b8 	%rs4, [%rd161];
-	@%p205 bra 	$L__BB1_26;
-	$L_brx_8: .branchtargets
-		$L__BB1_22,
-		$L__BB1_20,
-		$L__BB1_21,
-		$L__BB1_23,
-		$L__BB1_24,
-		$L__BB1_25;
-	brx.idx 	%r418, $L_brx_8;
-$L__BB1_22:
-	mul.lo.s16 	%rs84, %rs4, %rs84;
-	bra.uni 	$L__BB1_27;
-$L__BB1_21:
-	cvt.s16.s8 	%rs76, %rs4;
-	cvt.s16.s8 	%rs77, %rs84;
-	min.s16 	%rs84, %rs77, %rs76;
-	bra.uni 	$L__BB1_27;
-$L__BB1_23:
-	and.b16 	%rs84, %rs4, %rs84;
-	bra.uni 	$L__BB1_27;
-$L__BB1_20:
-	cvt.s16.s8 	%rs78, %rs4;
-	cvt.s16.s8 	%rs79, %rs84;
-	max.s16 	%rs84, %rs79, %rs78;
-	bra.uni 	$L__BB1_27;
-$L__BB1_25:
-	xor.b16 	%rs84, %rs4, %rs84;
-	bra.uni 	$L__BB1_27;
-$L__BB1_26:
-	add.s16 	%rs84, %rs4, %rs84;
-	bra.uni 	$L__BB1_27;
-$L__BB1_15:
-	ld.param.b64 	%rd157, [%rd1+16];
-	cvta.to.global.u64 	%rd158, %rd157;
-	add.s64 	%rd159, %rd158, %rd4;
-	st.global.b8 	[%rd159], %rs83;
-	bra.uni 	$L__BB1_241;
-$L__BB1_28:
-	ld.param.b64 	%rd151, [%rd1+16];
-	cvta.to.global.u64 	%rd152, %rd151;
-	add.s64 	%rd153, %rd152, %rd4;
-	st.global.b8 	[%rd153], %rs84;
-	bra.uni 	$L__BB1_241;
-$L__BB1_186:
-	add.s64 	%rd55, %rd5, %rd4;
-	ld.global.b8 	%rs48, [%rd55];
-	and.b16 	%rs49, %rs48, 127;
-	cvt.rn.f32.u16 	%r209, %rs49;
-	mul.rn.f32 	%r210, %r209, 0f3B000000;
-	setp.lt.u16 	%p75, %rs49, 8;
-	cvt.u32.u16 	%r211, %rs49;
-	shl.b32 	%r212, %r211, 20;
-	add.s32 	%r213, %r212, 1006632960;
-	selp.b32 	%r214, %r210, %r213, %p75;
-	setp.eq.b16 	%p76, %rs49, 127;
-	selp.b32 	%r215, 2143289344, %r214, %p76;
-	cvt.u32.u16 	%r216, %rs48;
-	shl.b32 	%r217, %r216, 24;
-	and.b32 	%r218, %r217, -2147483648;
-	or.b32 	%r443, %r215, %r218;
-	ld.param.b32 	%r23, [%rd1+32];
-	setp.lt.s32 	%p77, %r23, 2;
-	@%p77 bra 	$L__BB1_196;
-	ld.param.b8 	%rs21, [%rd1+41];
-	ld.param.b64 	%rd24, [%rd1+8];
-	add.s32 	%r442, %r23, -1;
-	add.s64 	%rd56, %rd24, %rd2;
-	add.s64 	%rd57, %rd56, %rd3;
-	add.s64 	%rd178, %rd5, %rd57;
-	setp.eq.b16 	%p80, %rs21, 1;
-	setp.eq.b16 	%p81, %rs21, 3;
-	setp.ne.b16 	%p82, %rs21, 2;
-	bra.uni 	$L__BB1_188;
-$L__BB1_192:
-	setp.lt.f32 	%p83, %r443, %r24;
-	selp.b32 	%r229, %r443, %r24, %p83;
-	setp.gt.f32 	%p84, %r443, %r24;
-	selp.b32 	%r230, %r24, %r443, %p84;
-	setp.nan.f32 	%p85, %r443, %r24;
-	or.b32 	%r231, %r229, %r230;
-	selp.f32 	%r443, 0f7FC00000, %r231, %p85;
-$L__BB1_195:
-	add.s32 	%r442, %r442, -1;
-	add.s64 	%rd178, %rd178, %rd24;
-	setp.ne.b32 	%p89, %r442, 0;
-	@%p89 bra 	$L__BB1_188;
-	bra.uni 	$L__BB1_196;
-$L__BB1_188:
-	.pragma "nounroll";
-	ld.global.b8 	%rs50, [%rd178];
-	and.b16 	%rs51, %rs50, 127;
-	cvt.rn.f32.u16 	%r219, %rs51;
-	mul.rn.f32 	%r220, %r219, 0f3B000000;
-	setp.lt.u16 	%p78, %rs51, 8;
-	cvt.u32.u16 	%r221, %rs51;
-	shl.b32 	%r222, %r221, 20;
-	add.s32 	%r223, %r222, 1006632960;
-	selp.b32 	%r224, %r220, %r223, %p78;
-	setp.eq.b16 	%p79, %rs51, 127;
-	selp.b32 	%r225, 2143289344, %r224, %p79;
-	cvt.u32.u16 	%r226, %rs50;
-	shl.b32 	%r227, %r226, 24;
-	and.b32 	%r228, %r227, -2147483648;
-	or.b32 	%r24, %r225, %r228;
-	@%p80 bra 	$L__BB1_193;
-	@%p81 bra 	$L__BB1_192;
-	@%p82 bra 	$L__BB1_194;
-	setp.gt.f32 	%p86, %r443, %r24;
-	selp.b32 	%r232, %r443, %r24, %p86;
-	setp.lt.f32 	%p87, %r443, %r24;
-	selp.b32 	%r233, %r24, %r443, %p87;
-	setp.nan.f32 	%p88, %r443, %r24;
-	and.b32 	%r234, %r232, %r233;
-	selp.f32 	%r443, 0f7FC00000, %r234, %p88;
-	bra.uni 	$L__BB1_195;
-$L__BB1_193:
-	mul.rn.f32 	%r443, %r443, %r24;
-	bra.uni 	$L__BB1_195;
-$L__BB1_194:
-	add.rn.f32 	%r443, %r443, %r24;
-	bra.uni 	$L__BB1_195;
-$L__BB1_196:
-	ld.param.b32 	%r235, [%rd1+36];
-	setp.eq.b32 	%p90, %r235, 1;
-	cvt.rn.f32.s32 	%r236, %r235;
-	div.rn.f32 	%r237, %r443, %r236;
-	selp.f32 	%r238, %r443, %r237, %p90;
-	abs.f32 	%r239, %r238;
-	add.rn.f32 	%r240, %r239, 0f46800000;
-	add.s32 	%r241, %r240, -1182793728;
-	bfe.u32 	%r242, %r239, 20, 1;
-	add.s32 	%r243, %r239, %r242;
-	add.s32 	%r244, %r243, -1006108673;
-	shr.s32 	%r245, %r244, 20;
-	setp.lt.u32 	%p91, %r239, 1015021568;
-	selp.b32 	%r246, %r241, %r245, %p91;
-	min.s32 	%r247, %r246, 127;
-	shr.u32 	%r248, %r238, 24;
-	and.b32 	%r249, %r248, 128;
-	or.b32 	%r250, %r247, %r249;
-	ld.param.b64 	%rd58, [%rd1+16];
-	cvta.to.global.u64 	%rd59, %rd58;
-	add.s64 	%rd60, %rd59, %rd4;
-	st.global.b8 	[%rd60], %r250;
-	bra.uni 	$L__BB1_241;
-$L__BB1_68:
-	add.s64 	%rd124, %rd5, %rd4;
-	ld.global.b8 	%rs86, [%rd124];
-	ld.param.b32 	%r7, [%rd1+32];
-	setp.lt.s32 	%p192, %r7, 2;
-	@%p192 bra 	$L__BB1_80;
-	ld.param.b8 	%rs9, [%rd1+41];
-	ld.param.b64 	%rd12, [%rd1+8];
-	add.s32 	%r426, %r7, -1;
-	add.s64 	%rd125, %rd12, %rd2;
-	add.s64 	%rd126, %rd125, %rd3;
-	add.s64 	%rd166, %rd5, %rd126;
-	add.s16 	%rs69, %rs9, -1;
-	setp.gt.u16 	%p193, %rs69, 5;
-	cvt.u32.u16 	%r414, %rs69;
-	bra.uni 	$L__BB1_70;
-$L__BB1_76:
-	or.b16 	%rs86, %rs10, %rs86;
-$L__BB1_79:
-	add.s32 	%r426, %r426, -1;
-	add.s64 	%rd166, %rd166, %rd12;
-	setp.ne.b32 	%p194, %r426, 0;
-	@%p194 bra 	$L__BB1_70;
-	bra.uni 	$L__BB1_80;
-$L__BB1_70:
-	.pragma "nounroll";
-	ld.global.b8 	%rs10, [%rd166];
-	@%p193 bra 	$L__BB1_78;
-	$L_brx_4: .branchtargets
-		$L__BB1_74,
-		$L__BB1_72,
-		$L__BB1_73,
-		$L__BB1_75,
-		$L__BB1_76,
-		$L__BB1_77;
-	brx.idx 	%r414, $L_brx_4;
-$L__BB1_74:
-	mul.lo.s16 	%rs86, %rs10, %rs86;
-	bra.uni 	$L__BB1_79;
-$L__BB1_73:
-	and.b16 	%rs70, %rs86, 255;
-	min.u16 	%rs86, %rs70, %rs10;
-	bra.uni 	$L__BB1_79;
-$L__BB1_75:
-	and.b16 	%rs86, %rs10, %rs86;
-	bra.uni 	$L__BB1_79;
-$L__BB1_72:
-	and.b16 	%rs71, %rs86, 255;
-	max.u16 	%rs86, %rs71, %rs10;
-	bra.uni 	$L__BB1_79;
-$L__BB1_77:
-	xor.b16 	%rs86, %rs10, %rs86;
-	bra.uni 	$L__BB1_79;
-$L__BB1_78:
-	add.s16 	%rs86, %rs10, %rs86;
-	bra.uni 	$L__BB1_79;
-$L__BB1_80:
-	ld.param.b64 	%rd127, [%rd1+16];
-	cvta.to.global.u64 	%rd128, %rd127;
-	add.s64 	%rd129, %rd128, %rd4;
-	st.global.b8 	[%rd129], %rs86;
-	bra.uni 	$L__BB1_241;
-$L__BB1_81:
-	shl.b64 	%rd118, %rd4, 1;
-	add.s64 	%rd119, %rd5, %rd118;
-	ld.global.b16 	%rs87, [%rd119];
-	ld.param.b32 	%r8, [%rd1+32];
-	setp.lt.s32 	%p189, %r8, 2;
-	@%p189 bra 	$L__BB1_93;
-	ld.param.b8 	%rs11, [%rd1+41];
-	ld.param.b64 	%rd13, [%rd1+8];
-	add.s32 	%r427, %r8, -1;
-	add.s64 	%rd120, %rd13, %rd118;
-	add.s64 	%rd167, %rd5, %rd120;
-	add.s16 	%rs68, %rs11, -1;
-	setp.gt.u16 	%p190, %rs68, 5;
-	cvt.u32.u16 	%r413, %rs68;
-	bra.uni 	$L__BB1_83;
-$L__BB1_89:
-	or.b16 	%rs87, %rs12, %rs87;
-$L__BB1_92:
-	add.s32 	%r427, %r427, -1;
-	add.s64 	%rd167, %rd167, %rd13;
-	setp.ne.b32 	%p191, %r427, 0;
-	@%p191 bra 	$L__BB1_83;
-	bra.uni 	$L__BB1_93;
-$L__BB1_83:
-	.pragma "nounroll";
-	ld.global.b16 	%rs12, [%rd167];
-	@%p190 bra 	$L__BB1_91;
-	$L_brx_3: .branchtargets
-		$L__BB1_87,
-		$L__BB1_85,
-		$L__BB1_86,
-		$L__BB1_88,
-		$L__BB1_89,
-		$L__BB1_90;
-	brx.idx 	%r413, $L_brx_3;
-$L__BB1_87:
-	mul.lo.s16 	%rs87, %rs12, %rs87;
-	bra.uni 	$L__BB1_92;
-$L__BB1_86:
-	min.u16 	%rs87, %rs87, %rs12;
-	bra.uni 	$L__BB1_92;
-$L__BB1_88:
-	and.b16 	%rs87, %rs12, %rs87;
-	bra.uni 	$L__BB1_92;
-$L__BB1_85:
-	max.u16 	%rs87, %rs87, %rs12;
-	bra.uni 	$L__BB1_92;
-$L__BB1_90:
-	xor.b16 	%rs87, %rs12, %rs87;
-	bra.uni 	$L__BB1_92;
-$L__BB1_91:
-	add.s16 	%rs87, %rs12, %rs87;
-	bra.uni 	$L__BB1_92;
-$L__BB1_93:
-	ld.param.b64 	%rd121, [%rd1+16];
-	cvta.to.global.u64 	%rd122, %rd121;
-	add.s64 	%rd123, %rd122, %rd118;
-	st.global.b16 	[%rd123], %rs87;
-	bra.uni 	$L__BB1_241;
-$L__BB1_107:
-	shl.b64 	%rd106, %rd4, 3;
-	add.s64 	%rd107, %rd5, %rd106;
-	ld.global.b64 	%rd170, [%rd107];
-	ld.param.b32 	%r11, [%rd1+32];
-	setp.lt.s32 	%p183, %r11, 2;
-	@%p183 bra 	$L__BB1_119;
-	ld.param.b8 	%rs14, [%rd1+41];
-	ld.param.b64 	%rd15, [%rd1+8];
-	add.s32 	%r430, %r11, -1;
-	add.s64 	%rd108, %rd15, %rd106;
-	add.s64 	%rd169, %rd5, %rd108;
-	add.s16 	%rs66, %rs14, -1;
-	setp.gt.u16 	%p184, %rs66, 5;
-	cvt.u32.u16 	%r411, %rs66;
-	bra.uni 	$L__BB1_109;
-$L__BB1_115:
-	or.b64 	%rd170, %rd16, %rd170;
-$L__BB1_118:
-	add.s32 	%r430, %r430, -1;
-	add.s64 	%rd169, %rd169, %rd15;
-	setp.ne.b32 	%p185, %r430, 0;
-	@%p185 bra 	$L__BB1_109;
-	bra.uni 	$L__BB1_119;
-$L__BB1_109:
-	.pragma "nounroll";
-	ld.global.b64 	%rd16, [%rd169];
-	@%p184 bra 	$L__BB1_117;
-	$L_brx_1: .branchtargets
-		$L__BB1_113,
-		$L__BB1_111,
-		$L__BB1_112,
-		$L__BB1_114,
-		$L__BB1_115,
-		$L__BB1_116;
-	brx.idx 	%r411, $L_brx_1;
-$L__BB1_113:
-	mul.lo.s64 	%rd170, %rd16, %rd170;
-	bra.uni 	$L__BB1_118;
-$L__BB1_112:
-	min.u64 	%rd170, %rd170, %rd16;
-	bra.uni 	$L__BB1_118;
-$L__BB1_114:
-	and.b64 	%rd170, %rd16, %rd170;
-	bra.uni 	$L__BB1_118;
-$L__BB1_111:
-	max.u64 	%rd170, %rd170, %rd16;
-	bra.uni 	$L__BB1_118;
-$L__BB1_116:
-	xor.b64 	%rd170, %rd16, %rd170;
-	bra.uni 	$L__BB1_118;
-$L__BB1_117:
-	add.s64 	%rd170, %rd16, %rd170;
-	bra.uni 	$L__BB1_118;
-$L__BB1_119:
-	ld.param.b64 	%rd109, [%rd1+16];
-	cvta.to.global.u64 	%rd110, %rd109;
-	add.s64 	%rd111, %rd110, %rd106;
-	st.global.b64 	[%rd111], %rd170;
-	bra.uni 	$L__BB1_241;
-$L__BB1_219:
-	add.s64 	%rd37, %rd5, %rd4;
-	ld.global.b8 	%rs32, [%rd37];
-	and.b16 	%rs33, %rs32, 127;
-	cvt.rn.f32.u16 	%r79, %rs33;
-	mul.rn.f32 	%r80, %r79, 0f37800000;
-	setp.lt.u16 	%p21, %rs33, 4;
-	cvt.u32.u16 	%r81, %rs33;
-	shl.b32 	%r82, %r81, 21;
-	add.s32 	%r83, %r82, 939524096;
-	selp.b32 	%r84, %r80, %r83, %p21;
-	setp.gt.u16 	%p22, %rs33, 123;
-	selp.b32 	%r85, 2139095040, 0, %p22;
-	cvt.u32.u16 	%r86, %rs32;
-	shl.b32 	%r87, %r86, 24;
-	and.b32 	%r88, %r87, -2147483648;
-	or.b32 	%r89, %r85, %r88;
-	or.b32 	%r449, %r89, %r84;
-	ld.param.b32 	%r29, [%rd1+32];
-	setp.lt.s32 	%p23, %r29, 2;
-	@%p23 bra 	$L__BB1_229;
-	ld.param.b8 	%rs24, [%rd1+41];
-	ld.param.b64 	%rd27, [%rd1+8];
-	add.s32 	%r448, %r29, -1;
-	add.s64 	%rd38, %rd27, %rd2;
-	add.s64 	%rd39, %rd38, %rd3;
-	add.s64 	%rd181, %rd5, %rd39;
-	setp.eq.b16 	%p26, %rs24, 1;
-	setp.eq.b16 	%p27, %rs24, 3;
-	setp.ne.b16 	%p28, %rs24, 2;
-	bra.uni 	$L__BB1_221;
-$L__BB1_225:
-	setp.lt.f32 	%p29, %r449, %r30;
-	selp.b32 	%r101, %r449, %r30, %p29;
-	setp.gt.f32 	%p30, %r449, %r30;
-	selp.b32 	%r102, %r30, %r449, %p30;
-	setp.nan.f32 	%p31, %r449, %r30;
-	or.b32 	%r103, %r101, %r102;
-	selp.f32 	%r449, 0f7FC00000, %r103, %p31;
-$L__BB1_228:
-	add.s32 	%r448, %r448, -1;
-	add.s64 	%rd181, %rd181, %rd27;
-	setp.ne.b32 	%p35, %r448, 0;
-	@%p35 bra 	$L__BB1_221;
-	bra.uni 	$L__BB1_229;
-$L__BB1_221:
-	.pragma "nounroll";
-	ld.global.b8 	%rs34, [%rd181];
-	and.b16 	%rs35, %rs34, 127;
-	cvt.rn.f32.u16 	%r90, %rs35;
-	mul.rn.f32 	%r91, %r90, 0f37800000;
-	setp.lt.u16 	%p24, %rs35, 4;
-	cvt.u32.u16 	%r92, %rs35;
-	shl.b32 	%r93, %r92, 21;
-	add.s32 	%r94, %r93, 939524096;
-	selp.b32 	%r95, %r91, %r94, %p24;
-	setp.gt.u16 	%p25, %rs35, 123;
-	selp.b32 	%r96, 2139095040, 0, %p25;
-	cvt.u32.u16 	%r97, %rs34;
-	shl.b32 	%r98, %r97, 24;
-	and.b32 	%r99, %r98, -2147483648;
-	or.b32 	%r100, %r96, %r99;
-	or.b32 	%r30, %r100, %r95;
-	@%p26 bra 	$L__BB1_226;
-	@%p27 bra 	$L__BB1_225;
-	@%p28 bra 	$L__BB1_227;
-	setp.gt.f32 	%p32, %r449, %r30;
-	selp.b32 	%r104, %r449, %r30, %p32;
-	setp.lt.f32 	%p33, %r449, %r30;
-	selp.b32 	%r105, %r30, %r449, %p33;
-	setp.nan.f32 	%p34, %r449, %r30;
-	and.b32 	%r106, %r104, %r105;
-	selp.f32 	%r449, 0f7FC00000, %r106, %p34;
-	bra.uni 	$L__BB1_228;
-$L__BB1_226:
-	mul.rn.f32 	%r449, %r449, %r30;
-	bra.uni 	$L__BB1_228;
-$L__BB1_227:
-	add.rn.f32 	%r449, %r449, %r30;
-	bra.uni 	$L__BB1_228;
-$L__BB1_229:
-	ld.param.b32 	%r107, [%rd1+36];
-	setp.eq.b32 	%p36, %r107, 1;
-	cvt.rn.f32.s32 	%r108, %r107;
-	div.rn.f32 	%r109, %r449, %r108;
-	selp.f32 	%r110, %r449, %r109, %p36;
-	abs.f32 	%r111, %r110;
-	add.rn.f32 	%r112, %r111, 0f43000000;
-	add.s32 	%r113, %r112, -1124073472;
-	bfe.u32 	%r114, %r111, 21, 1;
-	add.s32 	%r115, %r111, %r114;
-	add.s32 	%r116, %r115, -938475521;
-	shr.s32 	%r117, %r116, 21;
-	setp.lt.u32 	%p37, %r111, 947912704;
-	selp.b32 	%r118, %r113, %r117, %p37;
-	min.s32 	%r119, %r118, 124;
-	setp.gt.u32 	%p38, %r111, 2139095040;
-	selp.b32 	%r120, 2, 2139095040, %p38;
-	shr.u32 	%r121, %r110, 24;
-	and.b32 	%r122, %r121, 128;
-	or.b32 	%r123, %r120, %r122;
-	or.b32 	%r124, %r123, %r119;
-	ld.param.b64 	%rd40, [%rd1+16];
-	cvta.to.global.u64 	%rd41, %rd40;
-	add.s64 	%rd42, %rd41, %rd4;
-	st.global.b8 	[%rd42], %r124;
-	bra.uni 	$L__BB1_241;
-$L__BB1_230:
-	add.s64 	%rd31, %rd5, %rd4;
-	ld.global.b8 	%rs26, [%rd31];
-	and.b16 	%rs27, %rs26, 127;
-	cvt.rn.f32.u16 	%r37, %rs27;
-	mul.rn.f32 	%r38, %r37, 0f37000000;
-	setp.lt.u16 	%p3, %rs27, 4;
-	cvt.u32.u16 	%r39, %rs27;
-	shl.b32 	%r40, %r39, 21;
-	add.s32 	%r41, %r40, 931135488;
-	selp.b32 	%r42, %r38, %r41, %p3;
-	setp.eq.b16 	%p4, %rs26, 128;
-	selp.b32 	%r43, 2143289344, %r42, %p4;
-	cvt.u32.u16 	%r44, %rs26;
-	shl.b32 	%r45, %r44, 24;
-	and.b32 	%r46, %r45, -2147483648;
-	or.b32 	%r451, %r43, %r46;
-	ld.param.b32 	%r31, [%rd1+32];
-	setp.lt.s32 	%p5, %r31, 2;
-	@%p5 bra 	$L__BB1_240;
-	ld.param.b8 	%rs25, [%rd1+41];
-	ld.param.b64 	%rd28, [%rd1+8];
-	add.s32 	%r450, %r31, -1;
-	add.s64 	%rd32, %rd28, %rd2;
-	add.s64 	%rd33, %rd32, %rd3;
-	add.s64 	%rd182, %rd5, %rd33;
-	setp.eq.b16 	%p8, %rs25, 1;
-	setp.eq.b16 	%p9, %rs25, 3;
-	setp.ne.b16 	%p10, %rs25, 2;
-	bra.uni 	$L__BB1_232;
-$L__BB1_236:
-	setp.lt.f32 	%p11, %r451, %r32;
-	selp.b32 	%r57, %r451, %r32, %p11;
-	setp.gt.f32 	%p12, %r451, %r32;
-	selp.b32 	%r58, %r32, %r451, %p12;
-	setp.nan.f32 	%p13, %r451, %r32;
-	or.b32 	%r59, %r57, %r58;
-	selp.f32 	%r451, 0f7FC00000, %r59, %p13;
-$L__BB1_239:
-	add.s32 	%r450, %r450, -1;
-	add.s64 	%rd182, %rd182, %rd28;
-	setp.ne.b32 	%p17, %r450, 0;
-	@%p17 bra 	$L__BB1_232;
-	bra.uni 	$L__BB1_240;
-$L__BB1_232:
-	.pragma "nounroll";
-	ld.global.b8 	%rs28, [%rd182];
-	and.b16 	%rs29, %rs28, 127;
-	cvt.rn.f32.u16 	%r47, %rs29;
-	mul.rn.f32 	%r48, %r47, 0f37000000;
-	setp.lt.u16 	%p6, %rs29, 4;
-	cvt.u32.u16 	%r49, %rs29;
-	shl.b32 	%r50, %r49, 21;
-	add.s32 	%r51, %r50, 931135488;
-	selp.b32 	%r52, %r48, %r51, %p6;
-	setp.eq.b16 	%p7, %rs28, 128;
-	selp.b32 	%r53, 2143289344, %r52, %p7;
-	cvt.u32.u16 	%r54, %rs28;
-	shl.b32 	%r55, %r54, 24;
-	and.b32 	%r56, %r55, -2147483648;
-	or.b32 	%r32, %r53, %r56;
-	@%p8 bra 	$L__BB1_237;
-	@%p9 bra 	$L__BB1_236;
-	@%p10 bra 	$L__BB1_238;
-	setp.gt.f32 	%p14, %r451, %r32;
-	selp.b32 	%r60, %r451, %r32, %p14;
-	setp.lt.f32 	%p15, %r451, %r32;
-	selp.b32 	%r61, %r32, %r451, %p15;
-	setp.nan.f32 	%p16, %r451, %r32;
-	and.b32 	%r62, %r60, %r61;
-	selp.f32 	%r451, 0f7FC00000, %r62, %p16;
-	bra.uni 	$L__BB1_239;
-$L__BB1_237:
-	mul.rn.f32 	%r451, %r451, %r32;
-	bra.uni 	$L__BB1_239;
-$L__BB1_238:
-	add.rn.f32 	%r451, %r451, %r32;
-	bra.uni 	$L__BB1_239;
-$L__BB1_240:
-	ld.param.b32 	%r63, [%rd1+36];
-	setp.eq.b32 	%p18, %r63, 1;
-	cvt.rn.f32.s32 	%r64, %r63;
-	div.rn.f32 	%r65, %r451, %r64;
-	selp.f32 	%r66, %r451, %r65, %p18;
-	abs.f32 	%r67, %r66;
-	add.rn.f32 	%r68, %r67, 0f42800000;
-	add.s32 	%r69, %r68, -1115684864;
-	bfe.u32 	%r70, %r67, 21, 1;
-	add.s32 	%r71, %r67, %r70;
-	add.s32 	%r72, %r71, -930086913;
-	shr.s32 	%r73, %r72, 21;
-	setp.lt.u32 	%p19, %r67, 939524096;
-	selp.b32 	%r74, %r69, %r73, %p19;
-	min.s32 	%r75, %r74, 128;
-	shr.u32 	%r76, %r66, 24;
-	and.b32 	%r77, %r76, 128;
-	setp.eq.b32 	%p20, %r74, 0;
-	or.b32 	%r78, %r75, %r77;
-	cvt.u16.u32 	%rs30, %r78;
-	selp.b16 	%rs31, 0, %rs30, %p20;
-	ld.param.b64 	%rd34, [%rd1+16];
-	cvta.to.global.u64 	%rd35, %rd34;
-	add.s64 	%rd36, %rd35, %rd4;
-	st.global.b8 	[%rd36], %rs31;
-	bra.uni 	$L__BB1_241;
-$L__BB1_142:
-	shl.b64 	%rd79, %rd4, 1;
-	add.s64 	%rd80, %rd5, %rd79;
-	ld.global.b16 	%rs62, [%rd80];
-	and.b16 	%rs63, %rs62, 32767;
-	cvt.rn.f32.u16 	%r358, %rs63;
-	mul.rn.f32 	%r359, %r358, 0f33800000;
-	setp.lt.u16 	%p141, %rs63, 1024;
-	mul.wide.u16 	%r360, %rs63, 8192;
-	add.s32 	%r361, %r360, 939524096;
-	selp.b32 	%r362, %r359, %r361, %p141;
-	setp.gt.u16 	%p142, %rs63, 31743;
-	selp.b32 	%r363, 2139095040, 0, %p142;
-	cvt.s32.s16 	%r364, %rs62;
-	and.b32 	%r365, %r364, -2147483648;
-	or.b32 	%r366, %r363, %r365;
-	or.b32 	%r435, %r366, %r362;
-	ld.param.b32 	%r15, [%rd1+32];
-	setp.lt.s32 	%p143, %r15, 2;
-	@%p143 bra 	$L__BB1_152;
-	ld.param.b8 	%rs17, [%rd1+41];
-	ld.param.b64 	%rd20, [%rd1+8];
-	add.s32 	%r434, %r15, -1;
-	add.s64 	%rd81, %rd20, %rd79;
-	add.s64 	%rd174, %rd5, %rd81;
-	setp.eq.b16 	%p146, %rs17, 1;
-	setp.eq.b16 	%p147, %rs17, 3;
-	setp.ne.b16 	%p148, %rs17, 2;
-	bra.uni 	$L__BB1_144;
-$L__BB1_148:
-	setp.lt.f32 	%p149, %r435, %r16;
-	selp.b32 	%r376, %r435, %r16, %p149;
-	setp.gt.f32 	%p150, %r435, %r16;
-	selp.b32 	%r377, %r16, %r435, %p150;
-	setp.nan.f32 	%p151, %r435, %r16;
-	or.b32 	%r378, %r376, %r377;
-	selp.f32 	%r435, 0f7FC00000, %r378, %p151;
-$L__BB1_151:
-	add.s32 	%r434, %r434, -1;
-	add.s64 	%rd174, %rd174, %rd20;
-	setp.ne.b32 	%p155, %r434, 0;
-	@%p155 bra 	$L__BB1_144;
-	bra.uni 	$L__BB1_152;
-$L__BB1_144:
-	.pragma "nounroll";
-	ld.global.b16 	%rs64, [%rd174];
-	and.b16 	%rs65, %rs64, 32767;
-	cvt.rn.f32.u16 	%r367, %rs65;
-	mul.rn.f32 	%r368, %r367, 0f33800000;
-	setp.lt.u16 	%p144, %rs65, 1024;
-	mul.wide.u16 	%r369, %rs65, 8192;
-	add.s32 	%r370, %r369, 939524096;
-	selp.b32 	%r371, %r368, %r370, %p144;
-	setp.gt.u16 	%p145, %rs65, 31743;
-	selp.b32 	%r372, 2139095040, 0, %p145;
-	cvt.s32.s16 	%r373, %rs64;
-	and.b32 	%r374, %r373, -2147483648;
-	or.b32 	%r375, %r372, %r374;
-	or.b32 	%r16, %r375, %r371;
-	@%p146 bra 	$L__BB1_149;
-	@%p147 bra 	$L__BB1_148;
-	@%p148 bra 	$L__BB1_150;
-	setp.gt.f32 	%p152, %r435, %r16;
-	selp.b32 	%r379, %r435, %r16, %p152;
-	setp.lt.f32 	%p153, %r435, %r16;
-	selp.b32 	%r380, %r16, %r435, %p153;
-	setp.nan.f32 	%p154, %r435, %r16;
-	and.b32 	%r381, %r379, %r380;
-	selp.f32 	%r435, 0f7FC00000, %r381, %p154;
-	bra.uni 	$L__BB1_151;
-$L__BB1_149:
-	mul.rn.f32 	%r435, %r435, %r16;
-	bra.uni 	$L__BB1_151;
-$L__BB1_150:
-	add.rn.f32 	%r435, %r435, %r16;
-	bra.uni 	$L__BB1_151;
-$L__BB1_152:
-	ld.param.b32 	%r382, [%rd1+36];
-	setp.eq.b32 	%p156, %r382, 1;
-	cvt.rn.f32.s32 	%r383, %r382;
-	div.rn.f32 	%r384, %r435, %r383;
-	selp.f32 	%r385, %r435, %r384, %p156;
-	abs.f32 	%r386, %r385;
-	add.rn.f32 	%r387, %r386, 0f3F000000;
-	add.s32 	%r388, %r387, -1056964608;
-	bfe.u32 	%r389, %r386, 13, 1;
-	add.s32 	%r390, %r386, %r389;
-	add.s32 	%r391, %r390, -939520001;
-	shr.s32 	%r392, %r391, 13;
-	setp.lt.u32 	%p157, %r386, 947912704;
-	selp.b32 	%r393, %r388, %r392, %p157;
-	min.s32 	%r394, %r393, 31744;
-	setp.gt.u32 	%p158, %r386, 2139095040;
-	selp.b32 	%r395, 512, 2139095040, %p158;
-	shr.u32 	%r396, %r385, 16;
-	and.b32 	%r397, %r396, 32768;
-	or.b32 	%r398, %r395, %r397;
-	or.b32 	%r399, %r398, %r394;
-	ld.param.b64 	%rd82, [%rd1+16];
-	cvta.to.global.u64 	%rd83, %rd82;
-	add.s64 	%rd84, %rd83, %rd79;
-	st.global.b16 	[%rd84], %r399;
-	bra.uni 	$L__BB1_241;
-$L__BB1_197:
-	add.s64 	%rd49, %rd5, %rd4;
-	ld.global.b8 	%rs42, [%rd49];
-	and.b16 	%rs43, %rs42, 127;
-	cvt.rn.f32.u16 	%r167, %rs43;
-	mul.rn.f32 	%r168, %r167, 0f3A800000;
-	setp.lt.u16 	%p57, %rs43, 8;
-	cvt.u32.u16 	%r169, %rs43;
-	shl.b32 	%r170, %r169, 20;
-	add.s32 	%r171, %r170, 998244352;
-	selp.b32 	%r172, %r168, %r171, %p57;
-	setp.eq.b16 	%p58, %rs42, 128;
-	selp.b32 	%r173, 2143289344, %r172, %p58;
-	cvt.u32.u16 	%r174, %rs42;
-	shl.b32 	%r175, %r174, 24;
-	and.b32 	%r176, %r175, -2147483648;
-	or.b32 	%r445, %r173, %r176;
-	ld.param.b32 	%r25, [%rd1+32];
-	setp.lt.s32 	%p59, %r25, 2;
-	@%p59 bra 	$L__BB1_207;
-	ld.param.b8 	%rs22, [%rd1+41];
-	ld.param.b64 	%rd25, [%rd1+8];
-	add.s32 	%r444, %r25, -1;
-	add.s64 	%rd50, %rd25, %rd2;
-	add.s64 	%rd51, %rd50, %rd3;
-	add.s64 	%rd179, %rd5, %rd51;
-	setp.eq.b16 	%p62, %rs22, 1;
-	setp.eq.b16 	%p63, %rs22, 3;
-	setp.ne.b16 	%p64, %rs22, 2;
-	bra.uni 	$L__BB1_199;
-$L__BB1_203:
-	setp.lt.f32 	%p65, %r445, %r26;
-	selp.b32 	%r187, %r445, %r26, %p65;
-	setp.gt.f32 	%p66, %r445, %r26;
-	selp.b32 	%r188, %r26, %r445, %p66;
-	setp.nan.f32 	%p67, %r445, %r26;
-	or.b32 	%r189, %r187, %r188;
-	selp.f32 	%r445, 0f7FC00000, %r189, %p67;
-$L__BB1_206:
-	add.s32 	%r444, %r444, -1;
-	add.s64 	%rd179, %rd179, %rd25;
-	setp.ne.b32 	%p71, %r444, 0;
-	@%p71 bra 	$L__BB1_199;
-	bra.uni 	$L__BB1_207;
-$L__BB1_199:
-	.pragma "nounroll";
-	ld.global.b8 	%rs44, [%rd179];
-	and.b16 	%rs45, %rs44, 127;
-	cvt.rn.f32.u16 	%r177, %rs45;
-	mul.rn.f32 	%r178, %r177, 0f3A800000;
-	setp.lt.u16 	%p60, %rs45, 8;
-	cvt.u32.u16 	%r179, %rs45;
-	shl.b32 	%r180, %r179, 20;
-	add.s32 	%r181, %r180, 998244352;
-	selp.b32 	%r182, %r178, %r181, %p60;
-	setp.eq.b16 	%p61, %rs44, 128;
-	selp.b32 	%r183, 2143289344, %r182, %p61;
-	cvt.u32.u16 	%r184, %rs44;
-	shl.b32 	%r185, %r184, 24;
-	and.b32 	%r186, %r185, -2147483648;
-	or.b32 	%r26, %r183, %r186;
-	@%p62 bra 	$L__BB1_204;
-	@%p63 bra 	$L__BB1_203;
-	@%p64 bra 	$L__BB1_205;
-	setp.gt.f32 	%p68, %r445, %r26;
-	selp.b32 	%r190, %r445, %r26, %p68;
-	setp.lt.f32 	%p69, %r445, %r26;
-	selp.b32 	%r191, %r26, %r445, %p69;
-	setp.nan.f32 	%p70, %r445, %r26;
-	and.b32 	%r192, %r190, %r191;
-	selp.f32 	%r445, 0f7FC00000, %r192, %p70;
-	bra.uni 	$L__BB1_206;
-$L__BB1_204:
-	mul.rn.f32 	%r445, %r445, %r26;
-	bra.uni 	$L__BB1_206;
-$L__BB1_205:
-	add.rn.f32 	%r445, %r445, %r26;
-	bra.uni 	$L__BB1_206;
-$L__BB1_207:
-	ld.param.b32 	%r193, [%rd1+36];
-	setp.eq.b32 	%p72, %r193, 1;
-	cvt.rn.f32.s32 	%r194, %r193;
-	div.rn.f32 	%r195, %r445, %r194;
-	selp.f32 	%r196, %r445, %r195, %p72;
-	abs.f32 	%r197, %r196;
-	add.rn.f32 	%r198, %r197, 0f46000000;
-	add.s32 	%r199, %r198, -1174405120;
-	bfe.u32 	%r200, %r197, 20, 1;
-	add.s32 	%r201, %r197, %r200;
-	add.s32 	%r202, %r201, -997720065;
-	shr.s32 	%r203, %r202, 20;
-	setp.lt.u32 	%p73, %r197, 1006632960;
-	selp.b32 	%r204, %r199, %r203, %p73;
-	min.s32 	%r205, %r204, 128;
-	shr.u32 	%r206, %r196, 24;
-	and.b32 	%r207, %r206, 128;
-	setp.eq.b32 	%p74, %r204, 0;
-	or.b32 	%r208, %r205, %r207;
-	cvt.u16.u32 	%rs46, %r208;
-	selp.b16 	%rs47, 0, %rs46, %p74;
-	ld.param.b64 	%rd52, [%rd1+16];
-	cvta.to.global.u64 	%rd53, %rd52;
-	add.s64 	%rd54, %rd53, %rd4;
-	st.global.b8 	[%rd54], %rs47;
-	bra.uni 	$L__BB1_241;
-$L__BB1_208:
-	add.s64 	%rd43, %rd5, %rd4;
-	ld.global.b8 	%rs36, [%rd43];
-	and.b16 	%rs37, %rs36, 127;
-	cvt.rn.f32.u16 	%r125, %rs37;
-	mul.rn.f32 	%r126, %r125, 0f39000000;
-	setp.lt.u16 	%p39, %rs37, 8;
-	cvt.u32.u16 	%r127, %rs37;
-	shl.b32 	%r128, %r127, 20;
-	add.s32 	%r129, %r128, 973078528;
-	selp.b32 	%r130, %r126, %r129, %p39;
-	setp.eq.b16 	%p40, %rs36, 128;
-	selp.b32 	%r131, 2143289344, %r130, %p40;
-	cvt.u32.u16 	%r132, %rs36;
-	shl.b32 	%r133, %r132, 24;
-	and.b32 	%r134, %r133, -2147483648;
-	or.b32 	%r447, %r131, %r134;
-	ld.param.b32 	%r27, [%rd1+32];
-	setp.lt.s32 	%p41, %r27, 2;
-	@%p41 bra 	$L__BB1_218;
-	ld.param.b8 	%rs23, [%rd1+41];
-	ld.param.b64 	%rd26, [%rd1+8];
-	add.s32 	%r446, %r27, -1;
-	add.s64 	%rd44, %rd26, %rd2;
-	add.s64 	%rd45, %rd44, %rd3;
-	add.s64 	%rd180, %rd5, %rd45;
-	setp.eq.b16 	%p44, %rs23, 1;
-	setp.eq.b16 	%p45, %rs23, 3;
-	setp.ne.b16 	%p46, %rs23, 2;
-	bra.uni 	$L__BB1_210;
-$L__BB1_214:
-	setp.lt.f32 	%p47, %r447, %r28;
-	selp.b32 	%r145, %r447, %r28, %p47;
-	setp.gt.f32 	%p48, %r447, %r28;
-	selp.b32 	%r146, %r28, %r447, %p48;
-	setp.nan.f32 	%p49, %r447, %r28;
-	or.b32 	%r147, %r145, %r146;
-	selp.f32 	%r447, 0f7FC00000, %r147, %p49;
-$L__BB1_217:
-	add.s32 	%r446, %r446, -1;
-	add.s64 	%rd180, %rd180, %rd26;
-	setp.ne.b32 	%p53, %r446, 0;
-	@%p53 bra 	$L__BB1_210;
-	bra.uni 	$L__BB1_218;
-$L__BB1_210:
-	.pragma "nounroll";
-	ld.global.b8 	%rs38, [%rd180];
-	and.b16 	%rs39, %rs38, 127;
-	cvt.rn.f32.u16 	%r135, %rs39;
-	mul.rn.f32 	%r136, %r135, 0f39000000;
-	setp.lt.u16 	%p42, %rs39, 8;
-	cvt.u32.u16 	%r137, %rs39;
-	shl.b32 	%r138, %r137, 20;
-	add.s32 	%r139, %r138, 973078528;
-	selp.b32 	%r140, %r136, %r139, %p42;
-	setp.eq.b16 	%p43, %rs38, 128;
-	selp.b32 	%r141, 2143289344, %r140, %p43;
-	cvt.u32.u16 	%r142, %rs38;
-	shl.b32 	%r143, %r142, 24;
-	and.b32 	%r144, %r143, -2147483648;
-	or.b32 	%r28, %r141, %r144;
-	@%p44 bra 	$L__BB1_215;
-	@%p45 bra 	$L__BB1_214;
-	@%p46 bra 	$L__BB1_216;
-	setp.gt.f32 	%p50, %r447, %r28;
-	selp.b32 	%r148, %r447, %r28, %p50;
-	setp.lt.f32 	%p51, %r447, %r28;
-	selp.b32 	%r149, %r28, %r447, %p51;
-	setp.nan.f32 	%p52, %r447, %r28;
-	and.b32 	%r150, %r148, %r149;
-	selp.f32 	%r447, 0f7FC00000, %r150, %p52;
-	bra.uni 	$L__BB1_217;
-$L__BB1_215:
-	mul.rn.f32 	%r447, %r447, %r28;
-	bra.uni 	$L__BB1_217;
-$L__BB1_216:
-	add.rn.f32 	%r447, %r447, %r28;
-	bra.uni 	$L__BB1_217;
-$L__BB1_218:
-	ld.param.b32 	%r151, [%rd1+36];
-	setp.eq.b32 	%p54, %r151, 1;
-	cvt.rn.f32.s32 	%r152, %r151;
-	div.rn.f32 	%r153, %r447, %r152;
-	selp.f32 	%r154, %r447, %r153, %p54;
-	abs.f32 	%r155, %r154;
-	add.rn.f32 	%r156, %r155, 0f44800000;
-	add.s32 	%r157, %r156, -1149239296;
-	bfe.u32 	%r158, %r155, 20, 1;
-	add.s32 	%r159, %r155, %r158;
-	add.s32 	%r160, %r159, -972554241;
-	shr.s32 	%r161, %r160, 20;
-	setp.lt.u32 	%p55, %r155, 981467136;
-	selp.b32 	%r162, %r157, %r161, %p55;
-	min.s32 	%r163, %r162, 128;
-	shr.u32 	%r164, %r154, 24;
-	and.b32 	%r165, %r164, 128;
-	setp.eq.b32 	%p56, %r162, 0;
-	or.b32 	%r166, %r163, %r165;
-	cvt.u16.u32 	%rs40, %r166;
-	selp.b16 	%rs41, 0, %rs40, %p56;
-	ld.param.b64 	%rd46, [%rd1+16];
-	cvta.to.global.u64 	%rd47, %rd46;
-	add.s64 	%rd48, %rd47, %rd4;
-	st.global.b8 	[%rd48], %rs41;
-$L__BB1_241:
+	ld.param.u64 	%rd130, [jaxmpi_fold_param_0+24];
+	setp.ge.s64 	%p1, %rd4, %rd130;
+	@%p1 bra 	LBB1_305;
+	mov.b64 	%rd129, jaxmpi_fold_param_0;
+	mov.u64 	%rd1, %rd129;
+	ld.param.u8 	%rs81, [%rd1+40];
+	setp.gt.s16 	%p2, %rs81, 10;
+	@%p2 bra 	LBB1_36;
+	setp.gt.s16 	%p13, %rs81, 4;
+	@%p13 bra 	LBB1_19;
+	bra.uni 	LBB1_3;
+LBB1_19:
+	setp.gt.s16 	%p14, %rs81, 7;
+	@%p14 bra 	LBB1_28;
+	setp.eq.s16 	%p17, %rs81, 5;
+	@%p17 bra 	LBB1_148;
+	setp.eq.s16 	%p18, %rs81, 6;
+	@%p18 bra 	LBB1_22;
+	bra.uni 	LBB1_178;
+LBB1_22:
+	ld.param.u64 	%rd244, [%rd1];
+	cvta.to.global.u64 	%rd47, %rd244;
+	shl.b64 	%rd245, %rd4, 1;
+	add.s64 	%rd246, %rd47, %rd245;
+	ld.global.u16 	%rs145, [%rd246];
+	ld.param.u32 	%r37, [%rd1+32];
+	setp.lt.s32 	%p210, %r37, 2;
+	@%p210 bra 	LBB1_177;
+	ld.param.u8 	%rs56, [%rd1+41];
+	ld.param.u64 	%rd48, [%rd1+8];
+	add.s32 	%r495, %r37, -1;
+	add.s64 	%rd248, %rd48, %rd245;
+	add.s64 	%rd310, %rd47, %rd248;
+	setp.gt.s16 	%p211, %rs56, 3;
+	setp.eq.s16 	%p215, %rs56, 1;
+	setp.eq.s16 	%p216, %rs56, 2;
+	setp.eq.s16 	%p217, %rs56, 3;
+	bra.uni 	LBB1_24;
+LBB1_36:
+	setp.gt.s16 	%p3, %rs81, 15;
+	@%p3 bra 	LBB1_53;
+	bra.uni 	LBB1_37;
+LBB1_53:
+	setp.gt.s16 	%p4, %rs81, 18;
+	@%p4 bra 	LBB1_62;
+	setp.eq.s16 	%p7, %rs81, 16;
+	@%p7 bra 	LBB1_251;
+	setp.eq.s16 	%p8, %rs81, 17;
+	@%p8 bra 	LBB1_56;
+	bra.uni 	LBB1_267;
+LBB1_56:
+	ld.param.u64 	%rd159, [%rd1];
+	cvta.to.global.u64 	%rd104, %rd159;
+	add.s64 	%rd160, %rd104, %rd4;
+	ld.global.u8 	%rs104, [%rd160];
+	and.b16  	%rs105, %rs104, 127;
+	cvt.rn.f32.u16 	%f131, %rs105;
+	mul.rn.f32 	%f132, %f131, 0f3B000000;
+	setp.lt.u16 	%p91, %rs105, 8;
+	mov.b32 	%r285, %f132;
+	cvt.u32.u16 	%r286, %rs105;
+	shl.b32 	%r287, %r286, 20;
+	add.s32 	%r288, %r287, 1006632960;
+	selp.b32 	%r289, %r285, %r288, %p91;
+	setp.eq.s16 	%p92, %rs105, 127;
+	selp.b32 	%r290, 2143289344, %r289, %p92;
+	cvt.u32.u16 	%r291, %rs104;
+	shl.b32 	%r292, %r291, 24;
+	and.b32  	%r293, %r292, -2147483648;
+	or.b32  	%r294, %r290, %r293;
+	mov.b32 	%f195, %r294;
+	ld.param.u32 	%r89, [%rd1+32];
+	setp.lt.s32 	%p93, %r89, 2;
+	@%p93 bra 	LBB1_266;
+	ld.param.u8 	%rs76, [%rd1+41];
+	ld.param.u64 	%rd105, [%rd1+8];
+	add.s32 	%r507, %r89, -1;
+	add.s64 	%rd161, %rd105, %rd2;
+	add.s64 	%rd162, %rd161, %rd3;
+	add.s64 	%rd322, %rd104, %rd162;
+	setp.eq.s16 	%p96, %rs76, 1;
+	setp.eq.s16 	%p97, %rs76, 3;
+	setp.ne.s16 	%p98, %rs76, 2;
+	bra.uni 	LBB1_58;
+LBB1_3:
+	setp.gt.s16 	%p19, %rs81, 1;
+	@%p19 bra 	LBB1_11;
+	bra.uni 	LBB1_4;
+LBB1_11:
+	setp.eq.s16 	%p20, %rs81, 2;
+	@%p20 bra 	LBB1_100;
+	setp.eq.s16 	%p21, %rs81, 3;
+	@%p21 bra 	LBB1_13;
+	bra.uni 	LBB1_130;
+LBB1_13:
+	ld.param.u64 	%rd269, [%rd1];
+	cvta.to.global.u64 	%rd20, %rd269;
+	shl.b64 	%rd270, %rd4, 2;
+	add.s64 	%rd271, %rd20, %rd270;
+	ld.global.u32 	%r491, [%rd271];
+	ld.param.u32 	%r14, [%rd1+32];
+	setp.lt.s32 	%p237, %r14, 2;
+	@%p237 bra 	LBB1_129;
+	ld.param.u8 	%rs40, [%rd1+41];
+	ld.param.u64 	%rd21, [%rd1+8];
+	add.s32 	%r489, %r14, -1;
+	add.s64 	%rd273, %rd21, %rd270;
+	add.s64 	%rd304, %rd20, %rd273;
+	setp.gt.s16 	%p238, %rs40, 3;
+	setp.eq.s16 	%p242, %rs40, 1;
+	setp.eq.s16 	%p243, %rs40, 2;
+	setp.eq.s16 	%p244, %rs40, 3;
+	bra.uni 	LBB1_15;
+LBB1_37:
+	setp.gt.s16 	%p9, %rs81, 12;
+	@%p9 bra 	LBB1_45;
+	bra.uni 	LBB1_38;
+LBB1_45:
+	setp.eq.s16 	%p10, %rs81, 13;
+	@%p10 bra 	LBB1_224;
+	setp.eq.s16 	%p11, %rs81, 14;
+	@%p11 bra 	LBB1_47;
+	bra.uni 	LBB1_240;
+LBB1_47:
+	ld.param.u64 	%rd180, [%rd1];
+	cvta.to.global.u64 	%rd89, %rd180;
+	shl.b64 	%rd181, %rd4, 1;
+	add.s64 	%rd182, %rd89, %rd181;
+	ld.global.u16 	%r416, [%rd182];
+	shl.b32 	%r417, %r416, 16;
+	mov.b32 	%f186, %r417;
+	ld.param.u32 	%r74, [%rd1+32];
+	setp.lt.s32 	%p141, %r74, 2;
+	@%p141 bra 	LBB1_239;
+	ld.param.u8 	%rs73, [%rd1+41];
+	ld.param.u64 	%rd90, [%rd1+8];
+	add.s32 	%r504, %r74, -1;
+	add.s64 	%rd184, %rd90, %rd181;
+	add.s64 	%rd319, %rd89, %rd184;
+	setp.eq.s16 	%p142, %rs73, 1;
+	setp.eq.s16 	%p143, %rs73, 3;
+	setp.ne.s16 	%p144, %rs73, 2;
+	bra.uni 	LBB1_49;
+LBB1_263:
+	mul.rn.f32 	%f195, %f195, %f48;
+LBB1_265:
+	add.s32 	%r507, %r507, -1;
+	add.s64 	%rd322, %rd322, %rd105;
+	setp.ne.s32 	%p105, %r507, 0;
+	@%p105 bra 	LBB1_58;
+	bra.uni 	LBB1_266;
+LBB1_58:
+	ld.global.u8 	%rs106, [%rd322];
+	and.b16  	%rs107, %rs106, 127;
+	cvt.rn.f32.u16 	%f133, %rs107;
+	mul.rn.f32 	%f134, %f133, 0f3B000000;
+	setp.lt.u16 	%p94, %rs107, 8;
+	mov.b32 	%r295, %f134;
+	cvt.u32.u16 	%r296, %rs107;
+	shl.b32 	%r297, %r296, 20;
+	add.s32 	%r298, %r297, 1006632960;
+	selp.b32 	%r299, %r295, %r298, %p94;
+	setp.eq.s16 	%p95, %rs107, 127;
+	selp.b32 	%r300, 2143289344, %r299, %p95;
+	cvt.u32.u16 	%r301, %rs106;
+	shl.b32 	%r302, %r301, 24;
+	and.b32  	%r303, %r302, -2147483648;
+	or.b32  	%r92, %r300, %r303;
+	mov.b32 	%f48, %r92;
+	@%p96 bra 	LBB1_263;
+	@%p97 bra 	LBB1_262;
+	@%p98 bra 	LBB1_264;
+	setp.gt.f32 	%p102, %f195, %f48;
+	mov.b32 	%r308, %f195;
+	selp.b32 	%r309, %r308, %r92, %p102;
+	setp.lt.f32 	%p103, %f195, %f48;
+	selp.b32 	%r310, %r92, %r308, %p103;
+	setp.nan.f32 	%p104, %f195, %f48;
+	and.b32  	%r311, %r309, %r310;
+	mov.b32 	%f136, %r311;
+	selp.f32 	%f195, 0f7FC00000, %f136, %p104;
+	bra.uni 	LBB1_265;
+LBB1_262:
+	setp.lt.f32 	%p99, %f195, %f48;
+	mov.b32 	%r304, %f195;
+	selp.b32 	%r305, %r304, %r92, %p99;
+	setp.gt.f32 	%p100, %f195, %f48;
+	selp.b32 	%r306, %r92, %r304, %p100;
+	setp.nan.f32 	%p101, %f195, %f48;
+	or.b32  	%r307, %r305, %r306;
+	mov.b32 	%f135, %r307;
+	selp.f32 	%f195, 0f7FC00000, %f135, %p101;
+	bra.uni 	LBB1_265;
+LBB1_264:
+	add.rn.f32 	%f195, %f195, %f48;
+	bra.uni 	LBB1_265;
+LBB1_237:
+	add.rn.f32 	%f186, %f186, %f21;
+LBB1_238:
+	add.s32 	%r504, %r504, -1;
+	add.s64 	%rd319, %rd319, %rd90;
+	setp.ne.s32 	%p151, %r504, 0;
+	@%p151 bra 	LBB1_49;
+	bra.uni 	LBB1_239;
+LBB1_49:
+	ld.global.u16 	%r418, [%rd319];
+	shl.b32 	%r77, %r418, 16;
+	mov.b32 	%f21, %r77;
+	@%p142 bra 	LBB1_236;
+	@%p143 bra 	LBB1_235;
+	@%p144 bra 	LBB1_237;
+	setp.gt.f32 	%p148, %f186, %f21;
+	mov.b32 	%r423, %f186;
+	selp.b32 	%r424, %r423, %r77, %p148;
+	setp.lt.f32 	%p149, %f186, %f21;
+	selp.b32 	%r425, %r77, %r423, %p149;
+	setp.nan.f32 	%p150, %f186, %f21;
+	and.b32  	%r426, %r424, %r425;
+	mov.b32 	%f162, %r426;
+	selp.f32 	%f186, 0f7FC00000, %f162, %p150;
+	bra.uni 	LBB1_238;
+LBB1_236:
+	mul.rn.f32 	%f186, %f186, %f21;
+	bra.uni 	LBB1_238;
+LBB1_235:
+	setp.lt.f32 	%p145, %f186, %f21;
+	mov.b32 	%r419, %f186;
+	selp.b32 	%r420, %r419, %r77, %p145;
+	setp.gt.f32 	%p146, %f186, %f21;
+	selp.b32 	%r421, %r77, %r419, %p146;
+	setp.nan.f32 	%p147, %f186, %f21;
+	or.b32  	%r422, %r420, %r421;
+	mov.b32 	%f161, %r422;
+	selp.f32 	%f186, 0f7FC00000, %f161, %p147;
+	bra.uni 	LBB1_238;
+LBB1_28:
+	setp.eq.s16 	%p15, %rs81, 8;
+	@%p15 bra 	LBB1_196;
+	setp.eq.s16 	%p16, %rs81, 9;
+	@%p16 bra 	LBB1_39;
+LBB1_30:
+	ld.param.u64 	%rd198, [%rd1];
+	cvta.to.global.u64 	%rd79, %rd198;
+	shl.b64 	%rd199, %rd4, 3;
+	add.s64 	%rd200, %rd79, %rd199;
+	ld.global.f64 	%fd15, [%rd200];
+	ld.param.u32 	%r65, [%rd1+32];
+	setp.lt.s32 	%p170, %r65, 2;
+	@%p170 bra 	LBB1_223;
+	ld.param.u8 	%rs71, [%rd1+41];
+	ld.param.u64 	%rd80, [%rd1+8];
+	add.s32 	%r502, %r65, -1;
+	add.s64 	%rd202, %rd80, %rd199;
+	add.s64 	%rd317, %rd79, %rd202;
+	setp.eq.s16 	%p171, %rs71, 1;
+	setp.eq.s16 	%p172, %rs71, 3;
+	setp.ne.s16 	%p173, %rs71, 2;
+	bra.uni 	LBB1_32;
+LBB1_220:
+	mul.rn.f64 	%fd15, %fd15, %fd3;
+LBB1_222:
+	add.s32 	%r502, %r502, -1;
+	add.s64 	%rd317, %rd317, %rd80;
+	setp.ne.s32 	%p180, %r502, 0;
+	@%p180 bra 	LBB1_32;
+	bra.uni 	LBB1_223;
+LBB1_32:
+	ld.global.f64 	%fd3, [%rd317];
+	@%p171 bra 	LBB1_220;
+	@%p172 bra 	LBB1_219;
+	@%p173 bra 	LBB1_221;
+	setp.gt.f64 	%p177, %fd15, %fd3;
+	mov.b64 	%rd208, %fd15;
+	mov.b64 	%rd209, %fd3;
+	selp.b64 	%rd210, %rd208, %rd209, %p177;
+	setp.gt.f64 	%p178, %fd3, %fd15;
+	selp.b64 	%rd211, %rd209, %rd208, %p178;
+	setp.nan.f64 	%p179, %fd15, %fd3;
+	and.b64  	%rd212, %rd210, %rd211;
+	mov.b64 	%fd11, %rd212;
+	selp.f64 	%fd15, 0d7FF8000000000000, %fd11, %p179;
+	bra.uni 	LBB1_222;
+LBB1_219:
+	setp.lt.f64 	%p174, %fd15, %fd3;
+	mov.b64 	%rd203, %fd15;
+	mov.b64 	%rd204, %fd3;
+	selp.b64 	%rd205, %rd203, %rd204, %p174;
+	setp.lt.f64 	%p175, %fd3, %fd15;
+	selp.b64 	%rd206, %rd204, %rd203, %p175;
+	setp.nan.f64 	%p176, %fd15, %fd3;
+	or.b64  	%rd207, %rd205, %rd206;
+	mov.b64 	%fd10, %rd207;
+	selp.f64 	%fd15, 0d7FF8000000000000, %fd10, %p176;
+	bra.uni 	LBB1_222;
+LBB1_221:
+	add.rn.f64 	%fd15, %fd15, %fd3;
+	bra.uni 	LBB1_222;
+LBB1_62:
+	setp.eq.s16 	%p5, %rs81, 19;
+	@%p5 bra 	LBB1_278;
+	setp.eq.s16 	%p6, %rs81, 20;
+	@%p6 bra 	LBB1_64;
+	bra.uni 	LBB1_294;
+LBB1_64:
+	ld.param.u64 	%rd138, [%rd1];
+	cvta.to.global.u64 	%rd119, %rd138;
+	add.s64 	%rd139, %rd119, %rd4;
+	ld.global.u8 	%rs88, [%rd139];
+	and.b16  	%rs89, %rs88, 127;
+	cvt.rn.f32.u16 	%f101, %rs89;
+	mul.rn.f32 	%f102, %f101, 0f37800000;
+	setp.lt.u16 	%p40, %rs89, 4;
+	mov.b32 	%r158, %f102;
+	cvt.u32.u16 	%r159, %rs89;
+	shl.b32 	%r160, %r159, 21;
+	add.s32 	%r161, %r160, 939524096;
+	selp.b32 	%r162, %r158, %r161, %p40;
+	setp.gt.u16 	%p41, %rs89, 123;
+	selp.b32 	%r163, 2139095040, 0, %p41;
+	cvt.u32.u16 	%r164, %rs88;
+	shl.b32 	%r165, %r164, 24;
+	and.b32  	%r166, %r165, -2147483648;
+	or.b32  	%r167, %r163, %r166;
+	or.b32  	%r168, %r167, %r162;
+	mov.b32 	%f204, %r168;
+	ld.param.u32 	%r104, [%rd1+32];
+	setp.lt.s32 	%p42, %r104, 2;
+	@%p42 bra 	LBB1_293;
+	ld.param.u8 	%rs79, [%rd1+41];
+	ld.param.u64 	%rd120, [%rd1+8];
+	add.s32 	%r510, %r104, -1;
+	add.s64 	%rd140, %rd120, %rd2;
+	add.s64 	%rd141, %rd140, %rd3;
+	add.s64 	%rd325, %rd119, %rd141;
+	setp.eq.s16 	%p45, %rs79, 1;
+	setp.eq.s16 	%p46, %rs79, 3;
+	setp.ne.s16 	%p47, %rs79, 2;
+	bra.uni 	LBB1_66;
+LBB1_290:
+	mul.rn.f32 	%f204, %f204, %f75;
+LBB1_292:
+	add.s32 	%r510, %r510, -1;
+	add.s64 	%rd325, %rd325, %rd120;
+	setp.ne.s32 	%p54, %r510, 0;
+	@%p54 bra 	LBB1_66;
+	bra.uni 	LBB1_293;
+LBB1_66:
+	ld.global.u8 	%rs90, [%rd325];
+	and.b16  	%rs91, %rs90, 127;
+	cvt.rn.f32.u16 	%f103, %rs91;
+	mul.rn.f32 	%f104, %f103, 0f37800000;
+	setp.lt.u16 	%p43, %rs91, 4;
+	mov.b32 	%r169, %f104;
+	cvt.u32.u16 	%r170, %rs91;
+	shl.b32 	%r171, %r170, 21;
+	add.s32 	%r172, %r171, 939524096;
+	selp.b32 	%r173, %r169, %r172, %p43;
+	setp.gt.u16 	%p44, %rs91, 123;
+	selp.b32 	%r174, 2139095040, 0, %p44;
+	cvt.u32.u16 	%r175, %rs90;
+	shl.b32 	%r176, %r175, 24;
+	and.b32  	%r177, %r176, -2147483648;
+	or.b32  	%r178, %r174, %r177;
+	or.b32  	%r107, %r178, %r173;
+	mov.b32 	%f75, %r107;
+	@%p45 bra 	LBB1_290;
+	@%p46 bra 	LBB1_289;
+	@%p47 bra 	LBB1_291;
+	setp.gt.f32 	%p51, %f204, %f75;
+	mov.b32 	%r183, %f204;
+	selp.b32 	%r184, %r183, %r107, %p51;
+	setp.lt.f32 	%p52, %f204, %f75;
+	selp.b32 	%r185, %r107, %r183, %p52;
+	setp.nan.f32 	%p53, %f204, %f75;
+	and.b32  	%r186, %r184, %r185;
+	mov.b32 	%f106, %r186;
+	selp.f32 	%f204, 0f7FC00000, %f106, %p53;
+	bra.uni 	LBB1_292;
+LBB1_289:
+	setp.lt.f32 	%p48, %f204, %f75;
+	mov.b32 	%r179, %f204;
+	selp.b32 	%r180, %r179, %r107, %p48;
+	setp.gt.f32 	%p49, %f204, %f75;
+	selp.b32 	%r181, %r107, %r179, %p49;
+	setp.nan.f32 	%p50, %f204, %f75;
+	or.b32  	%r182, %r180, %r181;
+	mov.b32 	%f105, %r182;
+	selp.f32 	%f204, 0f7FC00000, %f105, %p50;
+	bra.uni 	LBB1_292;
+LBB1_291:
+	add.rn.f32 	%f204, %f204, %f75;
+	bra.uni 	LBB1_292;
+LBB1_175:
+	add.s16 	%rs145, %rs58, %rs145;
+LBB1_176:
+	add.s32 	%r495, %r495, -1;
+	add.s64 	%rd310, %rd310, %rd48;
+	setp.ne.s32 	%p218, %r495, 0;
+	@%p218 bra 	LBB1_24;
+	bra.uni 	LBB1_177;
+LBB1_24:
+	ld.global.u16 	%rs58, [%rd310];
+	@%p211 bra 	LBB1_168;
+	@%p215 bra 	LBB1_172;
+	@%p216 bra 	LBB1_27;
+	@%p217 bra 	LBB1_167;
+	bra.uni 	LBB1_175;
+LBB1_167:
+	min.u16 	%rs145, %rs145, %rs58;
+	bra.uni 	LBB1_176;
+LBB1_168:
+	setp.eq.s16 	%p212, %rs56, 4;
+	@%p212 bra 	LBB1_173;
+	setp.eq.s16 	%p213, %rs56, 5;
+	@%p213 bra 	LBB1_174;
+	setp.eq.s16 	%p214, %rs56, 6;
+	@%p214 bra 	LBB1_171;
+	bra.uni 	LBB1_175;
+LBB1_171:
+	xor.b16  	%rs145, %rs58, %rs145;
+	bra.uni 	LBB1_176;
+LBB1_172:
+	mul.lo.s16 	%rs145, %rs58, %rs145;
+	bra.uni 	LBB1_176;
+LBB1_27:
+	max.u16 	%rs145, %rs145, %rs58;
+	bra.uni 	LBB1_176;
+LBB1_173:
+	and.b16  	%rs145, %rs58, %rs145;
+	bra.uni 	LBB1_176;
+LBB1_174:
+	or.b16  	%rs145, %rs58, %rs145;
+	bra.uni 	LBB1_176;
+LBB1_127:
+	add.s32 	%r491, %r18, %r491;
+LBB1_128:
+	add.s32 	%r489, %r489, -1;
+	add.s64 	%rd304, %rd304, %rd21;
+	setp.ne.s32 	%p245, %r489, 0;
+	@%p245 bra 	LBB1_15;
+	bra.uni 	LBB1_129;
+LBB1_15:
+	ld.global.u32 	%r18, [%rd304];
+	@%p238 bra 	LBB1_120;
+	@%p242 bra 	LBB1_124;
+	@%p243 bra 	LBB1_18;
+	@%p244 bra 	LBB1_119;
+	bra.uni 	LBB1_127;
+LBB1_119:
+	min.s32 	%r491, %r491, %r18;
+	bra.uni 	LBB1_128;
+LBB1_120:
+	setp.eq.s16 	%p239, %rs40, 4;
+	@%p239 bra 	LBB1_125;
+	setp.eq.s16 	%p240, %rs40, 5;
+	@%p240 bra 	LBB1_126;
+	setp.eq.s16 	%p241, %rs40, 6;
+	@%p241 bra 	LBB1_123;
+	bra.uni 	LBB1_127;
+LBB1_123:
+	xor.b32  	%r491, %r18, %r491;
+	bra.uni 	LBB1_128;
+LBB1_124:
+	mul.lo.s32 	%r491, %r18, %r491;
+	bra.uni 	LBB1_128;
+LBB1_18:
+	max.s32 	%r491, %r491, %r18;
+	bra.uni 	LBB1_128;
+LBB1_125:
+	and.b32  	%r491, %r18, %r491;
+	bra.uni 	LBB1_128;
+LBB1_126:
+	or.b32  	%r491, %r18, %r491;
+	bra.uni 	LBB1_128;
+LBB1_4:
+	setp.eq.s16 	%p22, %rs81, 0;
+	@%p22 bra 	LBB1_5;
+	bra.uni 	LBB1_82;
+LBB1_5:
+	ld.param.u64 	%rd294, [%rd1];
+	cvta.to.global.u64 	%rd5, %rd294;
+	add.s64 	%rd295, %rd5, %rd4;
+	ld.global.u8 	%rs133, [%rd295];
+	ld.param.u32 	%r1, [%rd1+32];
+	setp.lt.s32 	%p264, %r1, 2;
+	@%p264 bra 	LBB1_81;
+	ld.param.u8 	%rs2, [%rd1+41];
+	ld.param.u64 	%rd6, [%rd1+8];
+	add.s32 	%r486, %r1, -1;
+	add.s64 	%rd296, %rd6, %rd2;
+	add.s64 	%rd297, %rd296, %rd3;
+	add.s64 	%rd301, %rd5, %rd297;
+	setp.gt.s16 	%p265, %rs2, 3;
+	setp.eq.s16 	%p269, %rs2, 1;
+	setp.eq.s16 	%p270, %rs2, 2;
+	setp.eq.s16 	%p271, %rs2, 3;
+	bra.uni 	LBB1_7;
+LBB1_79:
+	add.s16 	%rs133, %rs4, %rs133;
+LBB1_80:
+	add.s32 	%r486, %r486, -1;
+	add.s64 	%rd301, %rd301, %rd6;
+	setp.ne.s32 	%p272, %r486, 0;
+	@%p272 bra 	LBB1_7;
+	bra.uni 	LBB1_81;
+LBB1_7:
+	ld.global.u8 	%rs4, [%rd301];
+	@%p265 bra 	LBB1_72;
+	@%p269 bra 	LBB1_76;
+	@%p270 bra 	LBB1_10;
+	@%p271 bra 	LBB1_71;
+	bra.uni 	LBB1_79;
+LBB1_71:
+	and.b16  	%rs128, %rs4, 255;
+	and.b16  	%rs129, %rs133, 255;
+	min.u16 	%rs133, %rs129, %rs128;
+	bra.uni 	LBB1_80;
+LBB1_72:
+	setp.eq.s16 	%p266, %rs2, 4;
+	@%p266 bra 	LBB1_77;
+	setp.eq.s16 	%p267, %rs2, 5;
+	@%p267 bra 	LBB1_78;
+	setp.eq.s16 	%p268, %rs2, 6;
+	@%p268 bra 	LBB1_75;
+	bra.uni 	LBB1_79;
+LBB1_75:
+	xor.b16  	%rs133, %rs4, %rs133;
+	bra.uni 	LBB1_80;
+LBB1_76:
+	mul.lo.s16 	%rs133, %rs4, %rs133;
+	bra.uni 	LBB1_80;
+LBB1_10:
+	and.b16  	%rs130, %rs4, 255;
+	and.b16  	%rs131, %rs133, 255;
+	max.u16 	%rs133, %rs131, %rs130;
+	bra.uni 	LBB1_80;
+LBB1_77:
+	and.b16  	%rs133, %rs4, %rs133;
+	bra.uni 	LBB1_80;
+LBB1_78:
+	or.b16  	%rs133, %rs4, %rs133;
+	bra.uni 	LBB1_80;
+LBB1_38:
+	setp.eq.s16 	%p12, %rs81, 11;
+	@%p12 bra 	LBB1_39;
+	bra.uni 	LBB1_30;
+LBB1_39:
+	ld.param.u64 	%rd217, [%rd1];
+	cvta.to.global.u64 	%rd74, %rd217;
+	shl.b64 	%rd218, %rd4, 2;
+	add.s64 	%rd219, %rd74, %rd218;
+	ld.global.f32 	%f180, [%rd219];
+	ld.param.u32 	%r61, [%rd1+32];
+	setp.lt.s32 	%p181, %r61, 2;
+	@%p181 bra 	LBB1_218;
+	ld.param.u8 	%rs70, [%rd1+41];
+	ld.param.u64 	%rd75, [%rd1+8];
+	add.s32 	%r501, %r61, -1;
+	add.s64 	%rd221, %rd75, %rd218;
+	add.s64 	%rd316, %rd74, %rd221;
+	setp.eq.s16 	%p182, %rs70, 1;
+	setp.eq.s16 	%p183, %rs70, 3;
+	setp.ne.s16 	%p184, %rs70, 2;
+	bra.uni 	LBB1_41;
+LBB1_215:
+	mul.rn.f32 	%f180, %f180, %f3;
+LBB1_217:
+	add.s32 	%r501, %r501, -1;
+	add.s64 	%rd316, %rd316, %rd75;
+	setp.ne.s32 	%p191, %r501, 0;
+	@%p191 bra 	LBB1_41;
+	bra.uni 	LBB1_218;
+LBB1_41:
+	ld.global.f32 	%f3, [%rd316];
+	@%p182 bra 	LBB1_215;
+	@%p183 bra 	LBB1_214;
+	@%p184 bra 	LBB1_216;
+	setp.gt.f32 	%p188, %f180, %f3;
+	mov.b32 	%r480, %f180;
+	mov.b32 	%r481, %f3;
+	selp.b32 	%r482, %r480, %r481, %p188;
+	setp.gt.f32 	%p189, %f3, %f180;
+	selp.b32 	%r483, %r481, %r480, %p189;
+	setp.nan.f32 	%p190, %f180, %f3;
+	and.b32  	%r484, %r482, %r483;
+	mov.b32 	%f176, %r484;
+	selp.f32 	%f180, 0f7FC00000, %f176, %p190;
+	bra.uni 	LBB1_217;
+LBB1_214:
+	setp.lt.f32 	%p185, %f180, %f3;
+	mov.b32 	%r475, %f180;
+	mov.b32 	%r476, %f3;
+	selp.b32 	%r477, %r475, %r476, %p185;
+	setp.lt.f32 	%p186, %f3, %f180;
+	selp.b32 	%r478, %r476, %r475, %p186;
+	setp.nan.f32 	%p187, %f180, %f3;
+	or.b32  	%r479, %r477, %r478;
+	mov.b32 	%f175, %r479;
+	selp.f32 	%f180, 0f7FC00000, %f175, %p187;
+	bra.uni 	LBB1_217;
+LBB1_216:
+	add.rn.f32 	%f180, %f180, %f3;
+	bra.uni 	LBB1_217;
+LBB1_223:
+	ld.param.u32 	%r474, [%rd1+36];
+	cvt.rn.f64.s32 	%fd12, %r474;
+	div.rn.f64 	%fd13, %fd15, %fd12;
+	ld.param.u64 	%rd213, [%rd1+16];
+	cvta.to.global.u64 	%rd214, %rd213;
+	add.s64 	%rd216, %rd214, %rd199;
+	st.global.f64 	[%rd216], %fd13;
+	bra.uni 	LBB1_305;
+LBB1_218:
+	ld.param.u32 	%r485, [%rd1+36];
+	cvt.rn.f32.s32 	%f177, %r485;
+	div.rn.f32 	%f178, %f180, %f177;
+	ld.param.u64 	%rd222, [%rd1+16];
+	cvta.to.global.u64 	%rd223, %rd222;
+	add.s64 	%rd225, %rd223, %rd218;
+	st.global.f32 	[%rd225], %f178;
+	bra.uni 	LBB1_305;
+LBB1_148:
+	ld.param.u64 	%rd253, [%rd1];
+	cvta.to.global.u64 	%rd42, %rd253;
+	add.s64 	%rd254, %rd42, %rd4;
+	ld.global.u8 	%rs142, [%rd254];
+	ld.param.u32 	%r33, [%rd1+32];
+	setp.lt.s32 	%p219, %r33, 2;
+	@%p219 bra 	LBB1_165;
+	ld.param.u8 	%rs43, [%rd1+41];
+	ld.param.u64 	%rd43, [%rd1+8];
+	add.s32 	%r494, %r33, -1;
+	add.s64 	%rd255, %rd43, %rd2;
+	add.s64 	%rd256, %rd255, %rd3;
+	add.s64 	%rd309, %rd42, %rd256;
+	setp.gt.s16 	%p220, %rs43, 3;
+	setp.eq.s16 	%p224, %rs43, 1;
+	setp.eq.s16 	%p225, %rs43, 2;
+	setp.eq.s16 	%p226, %rs43, 3;
+	bra.uni 	LBB1_150;
+LBB1_163:
+	add.s16 	%rs142, %rs45, %rs142;
+LBB1_164:
+	add.s32 	%r494, %r494, -1;
+	add.s64 	%rd309, %rd309, %rd43;
+	setp.ne.s32 	%p227, %r494, 0;
+	@%p227 bra 	LBB1_150;
+	bra.uni 	LBB1_165;
+LBB1_150:
+	ld.global.u8 	%rs45, [%rd309];
+	@%p220 bra 	LBB1_155;
+	@%p224 bra 	LBB1_160;
+	@%p225 bra 	LBB1_159;
+	@%p226 bra 	LBB1_154;
+	bra.uni 	LBB1_163;
+LBB1_154:
+	and.b16  	%rs122, %rs45, 255;
+	and.b16  	%rs123, %rs142, 255;
+	min.u16 	%rs142, %rs123, %rs122;
+	bra.uni 	LBB1_164;
+LBB1_155:
+	setp.eq.s16 	%p221, %rs43, 4;
+	@%p221 bra 	LBB1_161;
+	setp.eq.s16 	%p222, %rs43, 5;
+	@%p222 bra 	LBB1_162;
+	setp.eq.s16 	%p223, %rs43, 6;
+	@%p223 bra 	LBB1_158;
+	bra.uni 	LBB1_163;
+LBB1_158:
+	xor.b16  	%rs142, %rs45, %rs142;
+	bra.uni 	LBB1_164;
+LBB1_160:
+	mul.lo.s16 	%rs142, %rs45, %rs142;
+	bra.uni 	LBB1_164;
+LBB1_159:
+	and.b16  	%rs124, %rs45, 255;
+	and.b16  	%rs125, %rs142, 255;
+	max.u16 	%rs142, %rs125, %rs124;
+	bra.uni 	LBB1_164;
+LBB1_161:
+	and.b16  	%rs142, %rs45, %rs142;
+	bra.uni 	LBB1_164;
+LBB1_162:
+	or.b16  	%rs142, %rs45, %rs142;
+	bra.uni 	LBB1_164;
+LBB1_178:
+	ld.param.u64 	%rd235, [%rd1];
+	cvta.to.global.u64 	%rd52, %rd235;
+	shl.b64 	%rd236, %rd4, 2;
+	add.s64 	%rd237, %rd52, %rd236;
+	ld.global.u32 	%r498, [%rd237];
+	ld.param.u32 	%r42, [%rd1+32];
+	setp.lt.s32 	%p201, %r42, 2;
+	@%p201 bra 	LBB1_195;
+	ld.param.u8 	%rs68, [%rd1+41];
+	ld.param.u64 	%rd53, [%rd1+8];
+	add.s32 	%r496, %r42, -1;
+	add.s64 	%rd239, %rd53, %rd236;
+	add.s64 	%rd311, %rd52, %rd239;
+	setp.gt.s16 	%p202, %rs68, 3;
+	setp.eq.s16 	%p206, %rs68, 1;
+	setp.eq.s16 	%p207, %rs68, 2;
+	setp.eq.s16 	%p208, %rs68, 3;
+	bra.uni 	LBB1_180;
+LBB1_193:
+	add.s32 	%r498, %r46, %r498;
+LBB1_194:
+	add.s32 	%r496, %r496, -1;
+	add.s64 	%rd311, %rd311, %rd53;
+	setp.ne.s32 	%p209, %r496, 0;
+	@%p209 bra 	LBB1_180;
+	bra.uni 	LBB1_195;
+LBB1_180:
+	ld.global.u32 	%r46, [%rd311];
+	@%p202 bra 	LBB1_185;
+	@%p206 bra 	LBB1_190;
+	@%p207 bra 	LBB1_189;
+	@%p208 bra 	LBB1_184;
+	bra.uni 	LBB1_193;
+LBB1_184:
+	min.u32 	%r498, %r498, %r46;
+	bra.uni 	LBB1_194;
+LBB1_185:
+	setp.eq.s16 	%p203, %rs68, 4;
+	@%p203 bra 	LBB1_191;
+	setp.eq.s16 	%p204, %rs68, 5;
+	@%p204 bra 	LBB1_192;
+	setp.eq.s16 	%p205, %rs68, 6;
+	@%p205 bra 	LBB1_188;
+	bra.uni 	LBB1_193;
+LBB1_188:
+	xor.b32  	%r498, %r46, %r498;
+	bra.uni 	LBB1_194;
+LBB1_190:
+	mul.lo.s32 	%r498, %r46, %r498;
+	bra.uni 	LBB1_194;
+LBB1_189:
+	max.u32 	%r498, %r498, %r46;
+	bra.uni 	LBB1_194;
+LBB1_191:
+	and.b32  	%r498, %r46, %r498;
+	bra.uni 	LBB1_194;
+LBB1_192:
+	or.b32  	%r498, %r46, %r498;
+	bra.uni 	LBB1_194;
+LBB1_251:
+	ld.param.u64 	%rd166, [%rd1];
+	cvta.to.global.u64 	%rd99, %rd166;
+	add.s64 	%rd167, %rd99, %rd4;
+	ld.global.u8 	%rs108, [%rd167];
+	and.b16  	%rs109, %rs108, 127;
+	cvt.rn.f32.u16 	%f141, %rs109;
+	mul.rn.f32 	%f142, %f141, 0f3B000000;
+	setp.lt.u16 	%p107, %rs109, 8;
+	mov.b32 	%r326, %f142;
+	cvt.u32.u16 	%r327, %rs109;
+	shl.b32 	%r328, %r327, 20;
+	add.s32 	%r329, %r328, 1006632960;
+	selp.b32 	%r330, %r326, %r329, %p107;
+	setp.gt.u16 	%p108, %rs109, 119;
+	selp.b32 	%r331, 2139095040, 0, %p108;
+	cvt.u32.u16 	%r332, %rs108;
+	shl.b32 	%r333, %r332, 24;
+	and.b32  	%r334, %r333, -2147483648;
+	or.b32  	%r335, %r331, %r334;
+	or.b32  	%r336, %r335, %r330;
+	mov.b32 	%f192, %r336;
+	ld.param.u32 	%r84, [%rd1+32];
+	setp.lt.s32 	%p109, %r84, 2;
+	@%p109 bra 	LBB1_261;
+	ld.param.u8 	%rs75, [%rd1+41];
+	ld.param.u64 	%rd100, [%rd1+8];
+	add.s32 	%r506, %r84, -1;
+	add.s64 	%rd168, %rd100, %rd2;
+	add.s64 	%rd169, %rd168, %rd3;
+	add.s64 	%rd321, %rd99, %rd169;
+	setp.eq.s16 	%p112, %rs75, 1;
+	setp.eq.s16 	%p113, %rs75, 3;
+	setp.ne.s16 	%p114, %rs75, 2;
+	bra.uni 	LBB1_253;
+LBB1_259:
+	add.rn.f32 	%f192, %f192, %f39;
+LBB1_260:
+	add.s32 	%r506, %r506, -1;
+	add.s64 	%rd321, %rd321, %rd100;
+	setp.ne.s32 	%p121, %r506, 0;
+	@%p121 bra 	LBB1_253;
+	bra.uni 	LBB1_261;
+LBB1_253:
+	ld.global.u8 	%rs110, [%rd321];
+	and.b16  	%rs111, %rs110, 127;
+	cvt.rn.f32.u16 	%f143, %rs111;
+	mul.rn.f32 	%f144, %f143, 0f3B000000;
+	setp.lt.u16 	%p110, %rs111, 8;
+	mov.b32 	%r337, %f144;
+	cvt.u32.u16 	%r338, %rs111;
+	shl.b32 	%r339, %r338, 20;
+	add.s32 	%r340, %r339, 1006632960;
+	selp.b32 	%r341, %r337, %r340, %p110;
+	setp.gt.u16 	%p111, %rs111, 119;
+	selp.b32 	%r342, 2139095040, 0, %p111;
+	cvt.u32.u16 	%r343, %rs110;
+	shl.b32 	%r344, %r343, 24;
+	and.b32  	%r345, %r344, -2147483648;
+	or.b32  	%r346, %r342, %r345;
+	or.b32  	%r87, %r346, %r341;
+	mov.b32 	%f39, %r87;
+	@%p112 bra 	LBB1_258;
+	@%p113 bra 	LBB1_257;
+	@%p114 bra 	LBB1_259;
+	setp.gt.f32 	%p118, %f192, %f39;
+	mov.b32 	%r351, %f192;
+	selp.b32 	%r352, %r351, %r87, %p118;
+	setp.lt.f32 	%p119, %f192, %f39;
+	selp.b32 	%r353, %r87, %r351, %p119;
+	setp.nan.f32 	%p120, %f192, %f39;
+	and.b32  	%r354, %r352, %r353;
+	mov.b32 	%f146, %r354;
+	selp.f32 	%f192, 0f7FC00000, %f146, %p120;
+	bra.uni 	LBB1_260;
+LBB1_258:
+	mul.rn.f32 	%f192, %f192, %f39;
+	bra.uni 	LBB1_260;
+LBB1_257:
+	setp.lt.f32 	%p115, %f192, %f39;
+	mov.b32 	%r347, %f192;
+	selp.b32 	%r348, %r347, %r87, %p115;
+	setp.gt.f32 	%p116, %f192, %f39;
+	selp.b32 	%r349, %r87, %r347, %p116;
+	setp.nan.f32 	%p117, %f192, %f39;
+	or.b32  	%r350, %r348, %r349;
+	mov.b32 	%f145, %r350;
+	selp.f32 	%f192, 0f7FC00000, %f145, %p117;
+	bra.uni 	LBB1_260;
+LBB1_267:
+	ld.param.u64 	%rd152, [%rd1];
+	cvta.to.global.u64 	%rd109, %rd152;
+	add.s64 	%rd153, %rd109, %rd4;
+	ld.global.u8 	%rs98, [%rd153];
+	and.b16  	%rs99, %rs98, 127;
+	cvt.rn.f32.u16 	%f121, %rs99;
+	mul.rn.f32 	%f122, %f121, 0f3A800000;
+	setp.lt.u16 	%p74, %rs99, 8;
+	mov.b32 	%r244, %f122;
+	cvt.u32.u16 	%r245, %rs99;
+	shl.b32 	%r246, %r245, 20;
+	add.s32 	%r247, %r246, 998244352;
+	selp.b32 	%r248, %r244, %r247, %p74;
+	setp.eq.s16 	%p75, %rs98, 128;
+	selp.b32 	%r249, 2143289344, %r248, %p75;
+	cvt.u32.u16 	%r250, %rs98;
+	shl.b32 	%r251, %r250, 24;
+	and.b32  	%r252, %r251, -2147483648;
+	or.b32  	%r253, %r249, %r252;
+	mov.b32 	%f198, %r253;
+	ld.param.u32 	%r94, [%rd1+32];
+	setp.lt.s32 	%p76, %r94, 2;
+	@%p76 bra 	LBB1_277;
+	ld.param.u8 	%rs77, [%rd1+41];
+	ld.param.u64 	%rd110, [%rd1+8];
+	add.s32 	%r508, %r94, -1;
+	add.s64 	%rd154, %rd110, %rd2;
+	add.s64 	%rd155, %rd154, %rd3;
+	add.s64 	%rd323, %rd109, %rd155;
+	setp.eq.s16 	%p79, %rs77, 1;
+	setp.eq.s16 	%p80, %rs77, 3;
+	setp.ne.s16 	%p81, %rs77, 2;
+	bra.uni 	LBB1_269;
+LBB1_274:
+	mul.rn.f32 	%f198, %f198, %f57;
+LBB1_276:
+	add.s32 	%r508, %r508, -1;
+	add.s64 	%rd323, %rd323, %rd110;
+	setp.ne.s32 	%p88, %r508, 0;
+	@%p88 bra 	LBB1_269;
+	bra.uni 	LBB1_277;
+LBB1_269:
+	ld.global.u8 	%rs100, [%rd323];
+	and.b16  	%rs101, %rs100, 127;
+	cvt.rn.f32.u16 	%f123, %rs101;
+	mul.rn.f32 	%f124, %f123, 0f3A800000;
+	setp.lt.u16 	%p77, %rs101, 8;
+	mov.b32 	%r254, %f124;
+	cvt.u32.u16 	%r255, %rs101;
+	shl.b32 	%r256, %r255, 20;
+	add.s32 	%r257, %r256, 998244352;
+	selp.b32 	%r258, %r254, %r257, %p77;
+	setp.eq.s16 	%p78, %rs100, 128;
+	selp.b32 	%r259, 2143289344, %r258, %p78;
+	cvt.u32.u16 	%r260, %rs100;
+	shl.b32 	%r261, %r260, 24;
+	and.b32  	%r262, %r261, -2147483648;
+	or.b32  	%r97, %r259, %r262;
+	mov.b32 	%f57, %r97;
+	@%p79 bra 	LBB1_274;
+	@%p80 bra 	LBB1_273;
+	@%p81 bra 	LBB1_275;
+	setp.gt.f32 	%p85, %f198, %f57;
+	mov.b32 	%r267, %f198;
+	selp.b32 	%r268, %r267, %r97, %p85;
+	setp.lt.f32 	%p86, %f198, %f57;
+	selp.b32 	%r269, %r97, %r267, %p86;
+	setp.nan.f32 	%p87, %f198, %f57;
+	and.b32  	%r270, %r268, %r269;
+	mov.b32 	%f126, %r270;
+	selp.f32 	%f198, 0f7FC00000, %f126, %p87;
+	bra.uni 	LBB1_276;
+LBB1_273:
+	setp.lt.f32 	%p82, %f198, %f57;
+	mov.b32 	%r263, %f198;
+	selp.b32 	%r264, %r263, %r97, %p82;
+	setp.gt.f32 	%p83, %f198, %f57;
+	selp.b32 	%r265, %r97, %r263, %p83;
+	setp.nan.f32 	%p84, %f198, %f57;
+	or.b32  	%r266, %r264, %r265;
+	mov.b32 	%f125, %r266;
+	selp.f32 	%f198, 0f7FC00000, %f125, %p84;
+	bra.uni 	LBB1_276;
+LBB1_275:
+	add.rn.f32 	%f198, %f198, %f57;
+	bra.uni 	LBB1_276;
+LBB1_100:
+	ld.param.u64 	%rd278, [%rd1];
+	cvta.to.global.u64 	%rd15, %rd278;
+	shl.b64 	%rd279, %rd4, 1;
+	add.s64 	%rd280, %rd15, %rd279;
+	ld.global.u16 	%rs139, [%rd280];
+	ld.param.u32 	%r9, [%rd1+32];
+	setp.lt.s32 	%p246, %r9, 2;
+	@%p246 bra 	LBB1_117;
+	ld.param.u8 	%rs28, [%rd1+41];
+	ld.param.u64 	%rd16, [%rd1+8];
+	add.s32 	%r488, %r9, -1;
+	add.s64 	%rd282, %rd16, %rd279;
+	add.s64 	%rd303, %rd15, %rd282;
+	setp.gt.s16 	%p247, %rs28, 3;
+	setp.eq.s16 	%p251, %rs28, 1;
+	setp.eq.s16 	%p252, %rs28, 2;
+	setp.eq.s16 	%p253, %rs28, 3;
+	bra.uni 	LBB1_102;
+LBB1_115:
+	add.s16 	%rs139, %rs30, %rs139;
+LBB1_116:
+	add.s32 	%r488, %r488, -1;
+	add.s64 	%rd303, %rd303, %rd16;
+	setp.ne.s32 	%p254, %r488, 0;
+	@%p254 bra 	LBB1_102;
+	bra.uni 	LBB1_117;
+LBB1_102:
+	ld.global.u16 	%rs30, [%rd303];
+	@%p247 bra 	LBB1_107;
+	@%p251 bra 	LBB1_112;
+	@%p252 bra 	LBB1_111;
+	@%p253 bra 	LBB1_106;
+	bra.uni 	LBB1_115;
+LBB1_106:
+	min.s16 	%rs139, %rs139, %rs30;
+	bra.uni 	LBB1_116;
+LBB1_107:
+	setp.eq.s16 	%p248, %rs28, 4;
+	@%p248 bra 	LBB1_113;
+	setp.eq.s16 	%p249, %rs28, 5;
+	@%p249 bra 	LBB1_114;
+	setp.eq.s16 	%p250, %rs28, 6;
+	@%p250 bra 	LBB1_110;
+	bra.uni 	LBB1_115;
+LBB1_110:
+	xor.b16  	%rs139, %rs30, %rs139;
+	bra.uni 	LBB1_116;
+LBB1_112:
+	mul.lo.s16 	%rs139, %rs30, %rs139;
+	bra.uni 	LBB1_116;
+LBB1_111:
+	max.s16 	%rs139, %rs139, %rs30;
+	bra.uni 	LBB1_116;
+LBB1_113:
+	and.b16  	%rs139, %rs30, %rs139;
+	bra.uni 	LBB1_116;
+LBB1_114:
+	or.b16  	%rs139, %rs30, %rs139;
+	bra.uni 	LBB1_116;
+LBB1_130:
+	ld.param.u64 	%rd260, [%rd1];
+	cvta.to.global.u64 	%rd25, %rd260;
+	shl.b64 	%rd261, %rd4, 3;
+	add.s64 	%rd262, %rd25, %rd261;
+	ld.global.u64 	%rd307, [%rd262];
+	ld.param.u32 	%r29, [%rd1+32];
+	setp.lt.s32 	%p228, %r29, 2;
+	@%p228 bra 	LBB1_147;
+	ld.param.u8 	%rs41, [%rd1+41];
+	ld.param.u64 	%rd27, [%rd1+8];
+	add.s32 	%r493, %r29, -1;
+	add.s64 	%rd264, %rd27, %rd261;
+	add.s64 	%rd305, %rd25, %rd264;
+	setp.gt.s16 	%p229, %rs41, 3;
+	setp.eq.s16 	%p233, %rs41, 1;
+	setp.eq.s16 	%p234, %rs41, 2;
+	setp.eq.s16 	%p235, %rs41, 3;
+	bra.uni 	LBB1_132;
+LBB1_145:
+	add.s64 	%rd307, %rd31, %rd307;
+LBB1_146:
+	add.s32 	%r493, %r493, -1;
+	add.s64 	%rd305, %rd305, %rd27;
+	setp.ne.s32 	%p236, %r493, 0;
+	@%p236 bra 	LBB1_132;
+	bra.uni 	LBB1_147;
+LBB1_132:
+	ld.global.u64 	%rd31, [%rd305];
+	@%p229 bra 	LBB1_137;
+	@%p233 bra 	LBB1_142;
+	@%p234 bra 	LBB1_141;
+	@%p235 bra 	LBB1_136;
+	bra.uni 	LBB1_145;
+LBB1_136:
+	min.s64 	%rd307, %rd307, %rd31;
+	bra.uni 	LBB1_146;
+LBB1_137:
+	setp.eq.s16 	%p230, %rs41, 4;
+	@%p230 bra 	LBB1_143;
+	setp.eq.s16 	%p231, %rs41, 5;
+	@%p231 bra 	LBB1_144;
+	setp.eq.s16 	%p232, %rs41, 6;
+	@%p232 bra 	LBB1_140;
+	bra.uni 	LBB1_145;
+LBB1_140:
+	xor.b64  	%rd307, %rd31, %rd307;
+	bra.uni 	LBB1_146;
+LBB1_142:
+	mul.lo.s64 	%rd307, %rd31, %rd307;
+	bra.uni 	LBB1_146;
+LBB1_141:
+	max.s64 	%rd307, %rd307, %rd31;
+	bra.uni 	LBB1_146;
+LBB1_143:
+	and.b64  	%rd307, %rd31, %rd307;
+	bra.uni 	LBB1_146;
+LBB1_144:
+	or.b64  	%rd307, %rd31, %rd307;
+	bra.uni 	LBB1_146;
+LBB1_224:
+	ld.param.u64 	%rd189, [%rd1];
+	cvta.to.global.u64 	%rd84, %rd189;
+	shl.b64 	%rd190, %rd4, 1;
+	add.s64 	%rd191, %rd84, %rd190;
+	ld.global.u16 	%rs118, [%rd191];
+	and.b16  	%rs119, %rs118, 32767;
+	cvt.rn.f32.u16 	%f165, %rs119;
+	mul.rn.f32 	%f166, %f165, 0f33800000;
+	setp.lt.u16 	%p153, %rs119, 1024;
+	mov.b32 	%r433, %f166;
+	mul.wide.u16 	%r434, %rs119, 8192;
+	add.s32 	%r435, %r434, 939524096;
+	selp.b32 	%r436, %r433, %r435, %p153;
+	setp.gt.u16 	%p154, %rs119, 31743;
+	selp.b32 	%r437, 2139095040, 0, %p154;
+	cvt.s32.s16 	%r438, %rs118;
+	and.b32  	%r439, %r438, -2147483648;
+	or.b32  	%r440, %r437, %r439;
+	or.b32  	%r441, %r440, %r436;
+	mov.b32 	%f183, %r441;
+	ld.param.u32 	%r69, [%rd1+32];
+	setp.lt.s32 	%p155, %r69, 2;
+	@%p155 bra 	LBB1_234;
+	ld.param.u8 	%rs72, [%rd1+41];
+	ld.param.u64 	%rd85, [%rd1+8];
+	add.s32 	%r503, %r69, -1;
+	add.s64 	%rd193, %rd85, %rd190;
+	add.s64 	%rd318, %rd84, %rd193;
+	setp.eq.s16 	%p158, %rs72, 1;
+	setp.eq.s16 	%p159, %rs72, 3;
+	setp.ne.s16 	%p160, %rs72, 2;
+	bra.uni 	LBB1_226;
+LBB1_232:
+	add.rn.f32 	%f183, %f183, %f12;
+LBB1_233:
+	add.s32 	%r503, %r503, -1;
+	add.s64 	%rd318, %rd318, %rd85;
+	setp.ne.s32 	%p167, %r503, 0;
+	@%p167 bra 	LBB1_226;
+	bra.uni 	LBB1_234;
+LBB1_226:
+	ld.global.u16 	%rs120, [%rd318];
+	and.b16  	%rs121, %rs120, 32767;
+	cvt.rn.f32.u16 	%f167, %rs121;
+	mul.rn.f32 	%f168, %f167, 0f33800000;
+	setp.lt.u16 	%p156, %rs121, 1024;
+	mov.b32 	%r442, %f168;
+	mul.wide.u16 	%r443, %rs121, 8192;
+	add.s32 	%r444, %r443, 939524096;
+	selp.b32 	%r445, %r442, %r444, %p156;
+	setp.gt.u16 	%p157, %rs121, 31743;
+	selp.b32 	%r446, 2139095040, 0, %p157;
+	cvt.s32.s16 	%r447, %rs120;
+	and.b32  	%r448, %r447, -2147483648;
+	or.b32  	%r449, %r446, %r448;
+	or.b32  	%r72, %r449, %r445;
+	mov.b32 	%f12, %r72;
+	@%p158 bra 	LBB1_231;
+	@%p159 bra 	LBB1_230;
+	@%p160 bra 	LBB1_232;
+	setp.gt.f32 	%p164, %f183, %f12;
+	mov.b32 	%r454, %f183;
+	selp.b32 	%r455, %r454, %r72, %p164;
+	setp.lt.f32 	%p165, %f183, %f12;
+	selp.b32 	%r456, %r72, %r454, %p165;
+	setp.nan.f32 	%p166, %f183, %f12;
+	and.b32  	%r457, %r455, %r456;
+	mov.b32 	%f170, %r457;
+	selp.f32 	%f183, 0f7FC00000, %f170, %p166;
+	bra.uni 	LBB1_233;
+LBB1_231:
+	mul.rn.f32 	%f183, %f183, %f12;
+	bra.uni 	LBB1_233;
+LBB1_230:
+	setp.lt.f32 	%p161, %f183, %f12;
+	mov.b32 	%r450, %f183;
+	selp.b32 	%r451, %r450, %r72, %p161;
+	setp.gt.f32 	%p162, %f183, %f12;
+	selp.b32 	%r452, %r72, %r450, %p162;
+	setp.nan.f32 	%p163, %f183, %f12;
+	or.b32  	%r453, %r451, %r452;
+	mov.b32 	%f169, %r453;
+	selp.f32 	%f183, 0f7FC00000, %f169, %p163;
+	bra.uni 	LBB1_233;
+LBB1_240:
+	ld.param.u64 	%rd173, [%rd1];
+	cvta.to.global.u64 	%rd94, %rd173;
+	add.s64 	%rd174, %rd94, %rd4;
+	ld.global.u8 	%rs112, [%rd174];
+	and.b16  	%rs113, %rs112, 127;
+	cvt.rn.f32.u16 	%f151, %rs113;
+	mul.rn.f32 	%f152, %f151, 0f3C800000;
+	setp.lt.u16 	%p124, %rs113, 16;
+	mov.b32 	%r371, %f152;
+	cvt.u32.u16 	%r372, %rs113;
+	shl.b32 	%r373, %r372, 19;
+	add.s32 	%r374, %r373, 1040187392;
+	selp.b32 	%r375, %r371, %r374, %p124;
+	setp.gt.u16 	%p125, %rs113, 111;
+	selp.b32 	%r376, 2139095040, 0, %p125;
+	cvt.u32.u16 	%r377, %rs112;
+	shl.b32 	%r378, %r377, 24;
+	and.b32  	%r379, %r378, -2147483648;
+	or.b32  	%r380, %r376, %r379;
+	or.b32  	%r381, %r380, %r375;
+	mov.b32 	%f189, %r381;
+	ld.param.u32 	%r79, [%rd1+32];
+	setp.lt.s32 	%p126, %r79, 2;
+	@%p126 bra 	LBB1_250;
+	ld.param.u8 	%rs74, [%rd1+41];
+	ld.param.u64 	%rd95, [%rd1+8];
+	add.s32 	%r505, %r79, -1;
+	add.s64 	%rd175, %rd95, %rd2;
+	add.s64 	%rd176, %rd175, %rd3;
+	add.s64 	%rd320, %rd94, %rd176;
+	setp.eq.s16 	%p129, %rs74, 1;
+	setp.eq.s16 	%p130, %rs74, 3;
+	setp.ne.s16 	%p131, %rs74, 2;
+	bra.uni 	LBB1_242;
+LBB1_248:
+	add.rn.f32 	%f189, %f189, %f30;
+LBB1_249:
+	add.s32 	%r505, %r505, -1;
+	add.s64 	%rd320, %rd320, %rd95;
+	setp.ne.s32 	%p138, %r505, 0;
+	@%p138 bra 	LBB1_242;
+	bra.uni 	LBB1_250;
+LBB1_242:
+	ld.global.u8 	%rs114, [%rd320];
+	and.b16  	%rs115, %rs114, 127;
+	cvt.rn.f32.u16 	%f153, %rs115;
+	mul.rn.f32 	%f154, %f153, 0f3C800000;
+	setp.lt.u16 	%p127, %rs115, 16;
+	mov.b32 	%r382, %f154;
+	cvt.u32.u16 	%r383, %rs115;
+	shl.b32 	%r384, %r383, 19;
+	add.s32 	%r385, %r384, 1040187392;
+	selp.b32 	%r386, %r382, %r385, %p127;
+	setp.gt.u16 	%p128, %rs115, 111;
+	selp.b32 	%r387, 2139095040, 0, %p128;
+	cvt.u32.u16 	%r388, %rs114;
+	shl.b32 	%r389, %r388, 24;
+	and.b32  	%r390, %r389, -2147483648;
+	or.b32  	%r391, %r387, %r390;
+	or.b32  	%r82, %r391, %r386;
+	mov.b32 	%f30, %r82;
+	@%p129 bra 	LBB1_247;
+	@%p130 bra 	LBB1_246;
+	@%p131 bra 	LBB1_248;
+	setp.gt.f32 	%p135, %f189, %f30;
+	mov.b32 	%r396, %f189;
+	selp.b32 	%r397, %r396, %r82, %p135;
+	setp.lt.f32 	%p136, %f189, %f30;
+	selp.b32 	%r398, %r82, %r396, %p136;
+	setp.nan.f32 	%p137, %f189, %f30;
+	and.b32  	%r399, %r397, %r398;
+	mov.b32 	%f156, %r399;
+	selp.f32 	%f189, 0f7FC00000, %f156, %p137;
+	bra.uni 	LBB1_249;
+LBB1_247:
+	mul.rn.f32 	%f189, %f189, %f30;
+	bra.uni 	LBB1_249;
+LBB1_246:
+	setp.lt.f32 	%p132, %f189, %f30;
+	mov.b32 	%r392, %f189;
+	selp.b32 	%r393, %r392, %r82, %p132;
+	setp.gt.f32 	%p133, %f189, %f30;
+	selp.b32 	%r394, %r82, %r392, %p133;
+	setp.nan.f32 	%p134, %f189, %f30;
+	or.b32  	%r395, %r393, %r394;
+	mov.b32 	%f155, %r395;
+	selp.f32 	%f189, 0f7FC00000, %f155, %p134;
+	bra.uni 	LBB1_249;
+LBB1_266:
+	ld.param.u32 	%r312, [%rd1+36];
+	cvt.rn.f32.s32 	%f137, %r312;
+	div.rn.f32 	%f138, %f195, %f137;
+	mov.b32 	%r313, %f138;
+	and.b32  	%r314, %r313, 2147483647;
+	mov.b32 	%f139, %r314;
+	add.rn.f32 	%f140, %f139, 0f46800000;
+	mov.b32 	%r315, %f140;
+	add.s32 	%r316, %r315, -1182793728;
+	bfe.u32 	%r317, %r313, 20, 1;
+	add.s32 	%r318, %r314, %r317;
+	add.s32 	%r319, %r318, -1006108673;
+	shr.s32 	%r320, %r319, 20;
+	setp.lt.u32 	%p106, %r314, 1015021568;
+	selp.b32 	%r321, %r316, %r320, %p106;
+	min.s32 	%r322, %r321, 127;
+	shr.u32 	%r323, %r313, 24;
+	and.b32  	%r324, %r323, 128;
+	or.b32  	%r325, %r322, %r324;
+	ld.param.u64 	%rd163, [%rd1+16];
+	cvta.to.global.u64 	%rd164, %rd163;
+	add.s64 	%rd165, %rd164, %rd4;
+	st.global.u8 	[%rd165], %r325;
+	bra.uni 	LBB1_305;
+LBB1_239:
+	ld.param.u32 	%r427, [%rd1+36];
+	cvt.rn.f32.s32 	%f163, %r427;
+	div.rn.f32 	%f164, %f186, %f163;
+	mov.b32 	%r428, %f164;
+	bfe.u32 	%r429, %r428, 16, 1;
+	add.s32 	%r430, %r428, %r429;
+	add.s32 	%r431, %r430, 32767;
+	setp.nan.f32 	%p152, %f164, %f164;
+	shr.u32 	%r432, %r431, 16;
+	cvt.u16.u32 	%rs116, %r432;
+	selp.b16 	%rs117, 32704, %rs116, %p152;
+	ld.param.u64 	%rd185, [%rd1+16];
+	cvta.to.global.u64 	%rd186, %rd185;
+	add.s64 	%rd188, %rd186, %rd181;
+	st.global.u16 	[%rd188], %rs117;
+	bra.uni 	LBB1_305;
+LBB1_196:
+	ld.param.u64 	%rd226, [%rd1];
+	cvta.to.global.u64 	%rd57, %rd226;
+	shl.b64 	%rd227, %rd4, 3;
+	add.s64 	%rd228, %rd57, %rd227;
+	ld.global.u64 	%rd314, [%rd228];
+	ld.param.u32 	%r57, [%rd1+32];
+	setp.lt.s32 	%p192, %r57, 2;
+	@%p192 bra 	LBB1_213;
+	ld.param.u8 	%rs69, [%rd1+41];
+	ld.param.u64 	%rd59, [%rd1+8];
+	add.s32 	%r500, %r57, -1;
+	add.s64 	%rd230, %rd59, %rd227;
+	add.s64 	%rd312, %rd57, %rd230;
+	setp.gt.s16 	%p193, %rs69, 3;
+	setp.eq.s16 	%p197, %rs69, 1;
+	setp.eq.s16 	%p198, %rs69, 2;
+	setp.eq.s16 	%p199, %rs69, 3;
+	bra.uni 	LBB1_198;
+LBB1_211:
+	add.s64 	%rd314, %rd63, %rd314;
+LBB1_212:
+	add.s32 	%r500, %r500, -1;
+	add.s64 	%rd312, %rd312, %rd59;
+	setp.ne.s32 	%p200, %r500, 0;
+	@%p200 bra 	LBB1_198;
+	bra.uni 	LBB1_213;
+LBB1_198:
+	ld.global.u64 	%rd63, [%rd312];
+	@%p193 bra 	LBB1_203;
+	@%p197 bra 	LBB1_208;
+	@%p198 bra 	LBB1_207;
+	@%p199 bra 	LBB1_202;
+	bra.uni 	LBB1_211;
+LBB1_202:
+	min.u64 	%rd314, %rd314, %rd63;
+	bra.uni 	LBB1_212;
+LBB1_203:
+	setp.eq.s16 	%p194, %rs69, 4;
+	@%p194 bra 	LBB1_209;
+	setp.eq.s16 	%p195, %rs69, 5;
+	@%p195 bra 	LBB1_210;
+	setp.eq.s16 	%p196, %rs69, 6;
+	@%p196 bra 	LBB1_206;
+	bra.uni 	LBB1_211;
+LBB1_206:
+	xor.b64  	%rd314, %rd63, %rd314;
+	bra.uni 	LBB1_212;
+LBB1_208:
+	mul.lo.s64 	%rd314, %rd63, %rd314;
+	bra.uni 	LBB1_212;
+LBB1_207:
+	max.u64 	%rd314, %rd314, %rd63;
+	bra.uni 	LBB1_212;
+LBB1_209:
+	and.b64  	%rd314, %rd63, %rd314;
+	bra.uni 	LBB1_212;
+LBB1_210:
+	or.b64  	%rd314, %rd63, %rd314;
+	bra.uni 	LBB1_212;
+LBB1_278:
+	ld.param.u64 	%rd145, [%rd1];
+	cvta.to.global.u64 	%rd114, %rd145;
+	add.s64 	%rd146, %rd114, %rd4;
+	ld.global.u8 	%rs92, [%rd146];
+	and.b16  	%rs93, %rs92, 127;
+	cvt.rn.f32.u16 	%f111, %rs93;
+	mul.rn.f32 	%f112, %f111, 0f39000000;
+	setp.lt.u16 	%p57, %rs93, 8;
+	mov.b32 	%r203, %f112;
+	cvt.u32.u16 	%r204, %rs93;
+	shl.b32 	%r205, %r204, 20;
+	add.s32 	%r206, %r205, 973078528;
+	selp.b32 	%r207, %r203, %r206, %p57;
+	setp.eq.s16 	%p58, %rs92, 128;
+	selp.b32 	%r208, 2143289344, %r207, %p58;
+	cvt.u32.u16 	%r209, %rs92;
+	shl.b32 	%r210, %r209, 24;
+	and.b32  	%r211, %r210, -2147483648;
+	or.b32  	%r212, %r208, %r211;
+	mov.b32 	%f201, %r212;
+	ld.param.u32 	%r99, [%rd1+32];
+	setp.lt.s32 	%p59, %r99, 2;
+	@%p59 bra 	LBB1_288;
+	ld.param.u8 	%rs78, [%rd1+41];
+	ld.param.u64 	%rd115, [%rd1+8];
+	add.s32 	%r509, %r99, -1;
+	add.s64 	%rd147, %rd115, %rd2;
+	add.s64 	%rd148, %rd147, %rd3;
+	add.s64 	%rd324, %rd114, %rd148;
+	setp.eq.s16 	%p62, %rs78, 1;
+	setp.eq.s16 	%p63, %rs78, 3;
+	setp.ne.s16 	%p64, %rs78, 2;
+	bra.uni 	LBB1_280;
+LBB1_286:
+	add.rn.f32 	%f201, %f201, %f66;
+LBB1_287:
+	add.s32 	%r509, %r509, -1;
+	add.s64 	%rd324, %rd324, %rd115;
+	setp.ne.s32 	%p71, %r509, 0;
+	@%p71 bra 	LBB1_280;
+	bra.uni 	LBB1_288;
+LBB1_280:
+	ld.global.u8 	%rs94, [%rd324];
+	and.b16  	%rs95, %rs94, 127;
+	cvt.rn.f32.u16 	%f113, %rs95;
+	mul.rn.f32 	%f114, %f113, 0f39000000;
+	setp.lt.u16 	%p60, %rs95, 8;
+	mov.b32 	%r213, %f114;
+	cvt.u32.u16 	%r214, %rs95;
+	shl.b32 	%r215, %r214, 20;
+	add.s32 	%r216, %r215, 973078528;
+	selp.b32 	%r217, %r213, %r216, %p60;
+	setp.eq.s16 	%p61, %rs94, 128;
+	selp.b32 	%r218, 2143289344, %r217, %p61;
+	cvt.u32.u16 	%r219, %rs94;
+	shl.b32 	%r220, %r219, 24;
+	and.b32  	%r221, %r220, -2147483648;
+	or.b32  	%r102, %r218, %r221;
+	mov.b32 	%f66, %r102;
+	@%p62 bra 	LBB1_285;
+	@%p63 bra 	LBB1_284;
+	@%p64 bra 	LBB1_286;
+	setp.gt.f32 	%p68, %f201, %f66;
+	mov.b32 	%r226, %f201;
+	selp.b32 	%r227, %r226, %r102, %p68;
+	setp.lt.f32 	%p69, %f201, %f66;
+	selp.b32 	%r228, %r102, %r226, %p69;
+	setp.nan.f32 	%p70, %f201, %f66;
+	and.b32  	%r229, %r227, %r228;
+	mov.b32 	%f116, %r229;
+	selp.f32 	%f201, 0f7FC00000, %f116, %p70;
+	bra.uni 	LBB1_287;
+LBB1_285:
+	mul.rn.f32 	%f201, %f201, %f66;
+	bra.uni 	LBB1_287;
+LBB1_284:
+	setp.lt.f32 	%p65, %f201, %f66;
+	mov.b32 	%r222, %f201;
+	selp.b32 	%r223, %r222, %r102, %p65;
+	setp.gt.f32 	%p66, %f201, %f66;
+	selp.b32 	%r224, %r102, %r222, %p66;
+	setp.nan.f32 	%p67, %f201, %f66;
+	or.b32  	%r225, %r223, %r224;
+	mov.b32 	%f115, %r225;
+	selp.f32 	%f201, 0f7FC00000, %f115, %p67;
+	bra.uni 	LBB1_287;
+LBB1_294:
+	ld.param.u64 	%rd131, [%rd1];
+	cvta.to.global.u64 	%rd124, %rd131;
+	add.s64 	%rd132, %rd124, %rd4;
+	ld.global.u8 	%rs82, [%rd132];
+	and.b16  	%rs83, %rs82, 127;
+	cvt.rn.f32.u16 	%f91, %rs83;
+	mul.rn.f32 	%f92, %f91, 0f37000000;
+	setp.lt.u16 	%p23, %rs83, 4;
+	mov.b32 	%r117, %f92;
+	cvt.u32.u16 	%r118, %rs83;
+	shl.b32 	%r119, %r118, 21;
+	add.s32 	%r120, %r119, 931135488;
+	selp.b32 	%r121, %r117, %r120, %p23;
+	setp.eq.s16 	%p24, %rs82, 128;
+	selp.b32 	%r122, 2143289344, %r121, %p24;
+	cvt.u32.u16 	%r123, %rs82;
+	shl.b32 	%r124, %r123, 24;
+	and.b32  	%r125, %r124, -2147483648;
+	or.b32  	%r126, %r122, %r125;
+	mov.b32 	%f207, %r126;
+	ld.param.u32 	%r109, [%rd1+32];
+	setp.lt.s32 	%p25, %r109, 2;
+	@%p25 bra 	LBB1_304;
+	ld.param.u8 	%rs80, [%rd1+41];
+	ld.param.u64 	%rd125, [%rd1+8];
+	add.s32 	%r511, %r109, -1;
+	add.s64 	%rd133, %rd125, %rd2;
+	add.s64 	%rd134, %rd133, %rd3;
+	add.s64 	%rd326, %rd124, %rd134;
+	setp.eq.s16 	%p28, %rs80, 1;
+	setp.eq.s16 	%p29, %rs80, 3;
+	setp.ne.s16 	%p30, %rs80, 2;
+	bra.uni 	LBB1_296;
+LBB1_300:
+	setp.lt.f32 	%p31, %f207, %f84;
+	mov.b32 	%r136, %f207;
+	selp.b32 	%r137, %r136, %r112, %p31;
+	setp.gt.f32 	%p32, %f207, %f84;
+	selp.b32 	%r138, %r112, %r136, %p32;
+	setp.nan.f32 	%p33, %f207, %f84;
+	or.b32  	%r139, %r137, %r138;
+	mov.b32 	%f95, %r139;
+	selp.f32 	%f207, 0f7FC00000, %f95, %p33;
+LBB1_303:
+	add.s32 	%r511, %r511, -1;
+	add.s64 	%rd326, %rd326, %rd125;
+	setp.ne.s32 	%p37, %r511, 0;
+	@%p37 bra 	LBB1_296;
+	bra.uni 	LBB1_304;
+LBB1_296:
+	ld.global.u8 	%rs84, [%rd326];
+	and.b16  	%rs85, %rs84, 127;
+	cvt.rn.f32.u16 	%f93, %rs85;
+	mul.rn.f32 	%f94, %f93, 0f37000000;
+	setp.lt.u16 	%p26, %rs85, 4;
+	mov.b32 	%r127, %f94;
+	cvt.u32.u16 	%r128, %rs85;
+	shl.b32 	%r129, %r128, 21;
+	add.s32 	%r130, %r129, 931135488;
+	selp.b32 	%r131, %r127, %r130, %p26;
+	setp.eq.s16 	%p27, %rs84, 128;
+	selp.b32 	%r132, 2143289344, %r131, %p27;
+	cvt.u32.u16 	%r133, %rs84;
+	shl.b32 	%r134, %r133, 24;
+	and.b32  	%r135, %r134, -2147483648;
+	or.b32  	%r112, %r132, %r135;
+	mov.b32 	%f84, %r112;
+	@%p28 bra 	LBB1_301;
+	@%p29 bra 	LBB1_300;
+	@%p30 bra 	LBB1_302;
+	setp.gt.f32 	%p34, %f207, %f84;
+	mov.b32 	%r140, %f207;
+	selp.b32 	%r141, %r140, %r112, %p34;
+	setp.lt.f32 	%p35, %f207, %f84;
+	selp.b32 	%r142, %r112, %r140, %p35;
+	setp.nan.f32 	%p36, %f207, %f84;
+	and.b32  	%r143, %r141, %r142;
+	mov.b32 	%f96, %r143;
+	selp.f32 	%f207, 0f7FC00000, %f96, %p36;
+	bra.uni 	LBB1_303;
+LBB1_301:
+	mul.rn.f32 	%f207, %f207, %f84;
+	bra.uni 	LBB1_303;
+LBB1_302:
+	add.rn.f32 	%f207, %f207, %f84;
+	bra.uni 	LBB1_303;
+LBB1_293:
+	ld.param.u32 	%r187, [%rd1+36];
+	cvt.rn.f32.s32 	%f107, %r187;
+	div.rn.f32 	%f108, %f204, %f107;
+	mov.b32 	%r188, %f108;
+	and.b32  	%r189, %r188, 2147483647;
+	mov.b32 	%f109, %r189;
+	add.rn.f32 	%f110, %f109, 0f43000000;
+	mov.b32 	%r190, %f110;
+	add.s32 	%r191, %r190, -1124073472;
+	bfe.u32 	%r192, %r188, 21, 1;
+	add.s32 	%r193, %r189, %r192;
+	add.s32 	%r194, %r193, -938475521;
+	shr.s32 	%r195, %r194, 21;
+	setp.lt.u32 	%p55, %r189, 947912704;
+	selp.b32 	%r196, %r191, %r195, %p55;
+	min.s32 	%r197, %r196, 124;
+	setp.gt.u32 	%p56, %r189, 2139095040;
+	selp.b32 	%r198, 2, 2139095040, %p56;
+	shr.u32 	%r199, %r188, 24;
+	and.b32  	%r200, %r199, 128;
+	or.b32  	%r201, %r198, %r200;
+	or.b32  	%r202, %r201, %r197;
+	ld.param.u64 	%rd142, [%rd1+16];
+	cvta.to.global.u64 	%rd143, %rd142;
+	add.s64 	%rd144, %rd143, %rd4;
+	st.global.u8 	[%rd144], %r202;
+	bra.uni 	LBB1_305;
+LBB1_177:
+	ld.param.u64 	%rd249, [%rd1+16];
+	cvta.to.global.u64 	%rd250, %rd249;
+	add.s64 	%rd252, %rd250, %rd245;
+	st.global.u16 	[%rd252], %rs145;
+	bra.uni 	LBB1_305;
+LBB1_129:
+	ld.param.u64 	%rd274, [%rd1+16];
+	cvta.to.global.u64 	%rd275, %rd274;
+	add.s64 	%rd277, %rd275, %rd270;
+	st.global.u32 	[%rd277], %r491;
+	bra.uni 	LBB1_305;
+LBB1_82:
+	ld.param.u64 	%rd287, [%rd1];
+	cvta.to.global.u64 	%rd10, %rd287;
+	add.s64 	%rd288, %rd10, %rd4;
+	ld.global.u8 	%rs136, [%rd288];
+	ld.param.u32 	%r5, [%rd1+32];
+	setp.lt.s32 	%p255, %r5, 2;
+	@%p255 bra 	LBB1_99;
+	ld.param.u8 	%rs15, [%rd1+41];
+	ld.param.u64 	%rd11, [%rd1+8];
+	add.s32 	%r487, %r5, -1;
+	add.s64 	%rd289, %rd11, %rd2;
+	add.s64 	%rd290, %rd289, %rd3;
+	add.s64 	%rd302, %rd10, %rd290;
+	setp.gt.s16 	%p256, %rs15, 3;
+	setp.eq.s16 	%p260, %rs15, 1;
+	setp.eq.s16 	%p261, %rs15, 2;
+	setp.eq.s16 	%p262, %rs15, 3;
+	bra.uni 	LBB1_84;
+LBB1_97:
+	add.s16 	%rs136, %rs17, %rs136;
+LBB1_98:
+	add.s32 	%r487, %r487, -1;
+	add.s64 	%rd302, %rd302, %rd11;
+	setp.ne.s32 	%p263, %r487, 0;
+	@%p263 bra 	LBB1_84;
+	bra.uni 	LBB1_99;
+LBB1_84:
+	ld.global.s8 	%rs17, [%rd302];
+	@%p256 bra 	LBB1_89;
+	@%p260 bra 	LBB1_94;
+	@%p261 bra 	LBB1_93;
+	@%p262 bra 	LBB1_88;
+	bra.uni 	LBB1_97;
+LBB1_88:
+	cvt.s16.s8 	%rs126, %rs136;
+	min.s16 	%rs136, %rs126, %rs17;
+	bra.uni 	LBB1_98;
+LBB1_89:
+	setp.eq.s16 	%p257, %rs15, 4;
+	@%p257 bra 	LBB1_95;
+	setp.eq.s16 	%p258, %rs15, 5;
+	@%p258 bra 	LBB1_96;
+	setp.eq.s16 	%p259, %rs15, 6;
+	@%p259 bra 	LBB1_92;
+	bra.uni 	LBB1_97;
+LBB1_92:
+	xor.b16  	%rs136, %rs17, %rs136;
+	bra.uni 	LBB1_98;
+LBB1_94:
+	mul.lo.s16 	%rs136, %rs17, %rs136;
+	bra.uni 	LBB1_98;
+LBB1_93:
+	cvt.s16.s8 	%rs127, %rs136;
+	max.s16 	%rs136, %rs127, %rs17;
+	bra.uni 	LBB1_98;
+LBB1_95:
+	and.b16  	%rs136, %rs17, %rs136;
+	bra.uni 	LBB1_98;
+LBB1_96:
+	or.b16  	%rs136, %rs17, %rs136;
+	bra.uni 	LBB1_98;
+LBB1_81:
+	ld.param.u64 	%rd298, [%rd1+16];
+	cvta.to.global.u64 	%rd299, %rd298;
+	add.s64 	%rd300, %rd299, %rd4;
+	st.global.u8 	[%rd300], %rs133;
+	bra.uni 	LBB1_305;
+LBB1_165:
+	ld.param.u64 	%rd257, [%rd1+16];
+	cvta.to.global.u64 	%rd258, %rd257;
+	add.s64 	%rd259, %rd258, %rd4;
+	st.global.u8 	[%rd259], %rs142;
+	bra.uni 	LBB1_305;
+LBB1_195:
+	ld.param.u64 	%rd240, [%rd1+16];
+	cvta.to.global.u64 	%rd241, %rd240;
+	add.s64 	%rd243, %rd241, %rd236;
+	st.global.u32 	[%rd243], %r498;
+	bra.uni 	LBB1_305;
+LBB1_261:
+	ld.param.u32 	%r355, [%rd1+36];
+	cvt.rn.f32.s32 	%f147, %r355;
+	div.rn.f32 	%f148, %f192, %f147;
+	mov.b32 	%r356, %f148;
+	and.b32  	%r357, %r356, 2147483647;
+	mov.b32 	%f149, %r357;
+	add.rn.f32 	%f150, %f149, 0f46800000;
+	mov.b32 	%r358, %f150;
+	add.s32 	%r359, %r358, -1182793728;
+	bfe.u32 	%r360, %r356, 20, 1;
+	add.s32 	%r361, %r357, %r360;
+	add.s32 	%r362, %r361, -1006108673;
+	shr.s32 	%r363, %r362, 20;
+	setp.lt.u32 	%p122, %r357, 1015021568;
+	selp.b32 	%r364, %r359, %r363, %p122;
+	min.s32 	%r365, %r364, 120;
+	setp.gt.u32 	%p123, %r357, 2139095040;
+	selp.b32 	%r366, 4, 2139095040, %p123;
+	shr.u32 	%r367, %r356, 24;
+	and.b32  	%r368, %r367, 128;
+	or.b32  	%r369, %r366, %r368;
+	or.b32  	%r370, %r369, %r365;
+	ld.param.u64 	%rd170, [%rd1+16];
+	cvta.to.global.u64 	%rd171, %rd170;
+	add.s64 	%rd172, %rd171, %rd4;
+	st.global.u8 	[%rd172], %r370;
+	bra.uni 	LBB1_305;
+LBB1_277:
+	ld.param.u32 	%r271, [%rd1+36];
+	cvt.rn.f32.s32 	%f127, %r271;
+	div.rn.f32 	%f128, %f198, %f127;
+	mov.b32 	%r272, %f128;
+	and.b32  	%r273, %r272, 2147483647;
+	mov.b32 	%f129, %r273;
+	add.rn.f32 	%f130, %f129, 0f46000000;
+	mov.b32 	%r274, %f130;
+	add.s32 	%r275, %r274, -1174405120;
+	bfe.u32 	%r276, %r272, 20, 1;
+	add.s32 	%r277, %r273, %r276;
+	add.s32 	%r278, %r277, -997720065;
+	shr.s32 	%r279, %r278, 20;
+	setp.lt.u32 	%p89, %r273, 1006632960;
+	selp.b32 	%r280, %r275, %r279, %p89;
+	min.s32 	%r281, %r280, 128;
+	shr.u32 	%r282, %r272, 24;
+	and.b32  	%r283, %r282, 128;
+	setp.eq.s32 	%p90, %r281, 0;
+	or.b32  	%r284, %r281, %r283;
+	cvt.u16.u32 	%rs102, %r284;
+	selp.b16 	%rs103, 0, %rs102, %p90;
+	ld.param.u64 	%rd156, [%rd1+16];
+	cvta.to.global.u64 	%rd157, %rd156;
+	add.s64 	%rd158, %rd157, %rd4;
+	st.global.u8 	[%rd158], %rs103;
+	bra.uni 	LBB1_305;
+LBB1_117:
+	ld.param.u64 	%rd283, [%rd1+16];
+	cvta.to.global.u64 	%rd284, %rd283;
+	add.s64 	%rd286, %rd284, %rd279;
+	st.global.u16 	[%rd286], %rs139;
+	bra.uni 	LBB1_305;
+LBB1_147:
+	ld.param.u64 	%rd265, [%rd1+16];
+	cvta.to.global.u64 	%rd266, %rd265;
+	add.s64 	%rd268, %rd266, %rd261;
+	st.global.u64 	[%rd268], %rd307;
+	bra.uni 	LBB1_305;
+LBB1_234:
+	ld.param.u32 	%r458, [%rd1+36];
+	cvt.rn.f32.s32 	%f171, %r458;
+	div.rn.f32 	%f172, %f183, %f171;
+	mov.b32 	%r459, %f172;
+	and.b32  	%r460, %r459, 2147483647;
+	mov.b32 	%f173, %r460;
+	add.rn.f32 	%f174, %f173, 0f3F000000;
+	mov.b32 	%r461, %f174;
+	add.s32 	%r462, %r461, -1056964608;
+	bfe.u32 	%r463, %r459, 13, 1;
+	add.s32 	%r464, %r460, %r463;
+	add.s32 	%r465, %r464, -939520001;
+	shr.s32 	%r466, %r465, 13;
+	setp.lt.u32 	%p168, %r460, 947912704;
+	selp.b32 	%r467, %r462, %r466, %p168;
+	min.s32 	%r468, %r467, 31744;
+	setp.gt.u32 	%p169, %r460, 2139095040;
+	selp.b32 	%r469, 512, 2139095040, %p169;
+	shr.u32 	%r470, %r459, 16;
+	and.b32  	%r471, %r470, 32768;
+	or.b32  	%r472, %r469, %r471;
+	or.b32  	%r473, %r472, %r468;
+	ld.param.u64 	%rd194, [%rd1+16];
+	cvta.to.global.u64 	%rd195, %rd194;
+	add.s64 	%rd197, %rd195, %rd190;
+	st.global.u16 	[%rd197], %r473;
+	bra.uni 	LBB1_305;
+LBB1_250:
+	ld.param.u32 	%r400, [%rd1+36];
+	cvt.rn.f32.s32 	%f157, %r400;
+	div.rn.f32 	%f158, %f189, %f157;
+	mov.b32 	%r401, %f158;
+	and.b32  	%r402, %r401, 2147483647;
+	mov.b32 	%f159, %r402;
+	add.rn.f32 	%f160, %f159, 0f48000000;
+	mov.b32 	%r403, %f160;
+	add.s32 	%r404, %r403, -1207959552;
+	bfe.u32 	%r405, %r401, 19, 1;
+	add.s32 	%r406, %r402, %r405;
+	add.s32 	%r407, %r406, -1039925249;
+	shr.s32 	%r408, %r407, 19;
+	setp.lt.u32 	%p139, %r402, 1048576000;
+	selp.b32 	%r409, %r404, %r408, %p139;
+	min.s32 	%r410, %r409, 112;
+	setp.gt.u32 	%p140, %r402, 2139095040;
+	selp.b32 	%r411, 8, 2139095040, %p140;
+	shr.u32 	%r412, %r401, 24;
+	and.b32  	%r413, %r412, 128;
+	or.b32  	%r414, %r411, %r413;
+	or.b32  	%r415, %r414, %r410;
+	ld.param.u64 	%rd177, [%rd1+16];
+	cvta.to.global.u64 	%rd178, %rd177;
+	add.s64 	%rd179, %rd178, %rd4;
+	st.global.u8 	[%rd179], %r415;
+	bra.uni 	LBB1_305;
+LBB1_213:
+	ld.param.u64 	%rd231, [%rd1+16];
+	cvta.to.global.u64 	%rd232, %rd231;
+	add.s64 	%rd234, %rd232, %rd227;
+	st.global.u64 	[%rd234], %rd314;
+	bra.uni 	LBB1_305;
+LBB1_288:
+	ld.param.u32 	%r230, [%rd1+36];
+	cvt.rn.f32.s32 	%f117, %r230;
+	div.rn.f32 	%f118, %f201, %f117;
+	mov.b32 	%r231, %f118;
+	and.b32  	%r232, %r231, 2147483647;
+	mov.b32 	%f119, %r232;
+	add.rn.f32 	%f120, %f119, 0f44800000;
+	mov.b32 	%r233, %f120;
+	add.s32 	%r234, %r233, -1149239296;
+	bfe.u32 	%r235, %r231, 20, 1;
+	add.s32 	%r236, %r232, %r235;
+	add.s32 	%r237, %r236, -972554241;
+	shr.s32 	%r238, %r237, 20;
+	setp.lt.u32 	%p72, %r232, 981467136;
+	selp.b32 	%r239, %r234, %r238, %p72;
+	min.s32 	%r240, %r239, 128;
+	shr.u32 	%r241, %r231, 24;
+	and.b32  	%r242, %r241, 128;
+	setp.eq.s32 	%p73, %r240, 0;
+	or.b32  	%r243, %r240, %r242;
+	cvt.u16.u32 	%rs96, %r243;
+	selp.b16 	%rs97, 0, %rs96, %p73;
+	ld.param.u64 	%rd149, [%rd1+16];
+	cvta.to.global.u64 	%rd150, %rd149;
+	add.s64 	%rd151, %rd150, %rd4;
+	st.global.u8 	[%rd151], %rs97;
+	bra.uni 	LBB1_305;
+LBB1_304:
+	ld.param.u32 	%r144, [%rd1+36];
+	cvt.rn.f32.s32 	%f97, %r144;
+	div.rn.f32 	%f98, %f207, %f97;
+	mov.b32 	%r145, %f98;
+	and.b32  	%r146, %r145, 2147483647;
+	mov.b32 	%f99, %r146;
+	add.rn.f32 	%f100, %f99, 0f42800000;
+	mov.b32 	%r147, %f100;
+	add.s32 	%r148, %r147, -1115684864;
+	bfe.u32 	%r149, %r145, 21, 1;
+	add.s32 	%r150, %r146, %r149;
+	add.s32 	%r151, %r150, -930086913;
+	shr.s32 	%r152, %r151, 21;
+	setp.lt.u32 	%p38, %r146, 939524096;
+	selp.b32 	%r153, %r148, %r152, %p38;
+	min.s32 	%r154, %r153, 128;
+	shr.u32 	%r155, %r145, 24;
+	and.b32  	%r156, %r155, 128;
+	setp.eq.s32 	%p39, %r154, 0;
+	or.b32  	%r157, %r154, %r156;
+	cvt.u16.u32 	%rs86, %r157;
+	selp.b16 	%rs87, 0, %rs86, %p39;
+	ld.param.u64 	%rd135, [%rd1+16];
+	cvta.to.global.u64 	%rd136, %rd135;
+	add.s64 	%rd137, %rd136, %rd4;
+	st.global.u8 	[%rd137], %rs87;
+	bra.uni 	LBB1_305;
+LBB1_99:
+	ld.param.u64 	%rd291, [%rd1+16];
+	cvta.to.global.u64 	%rd292, %rd291;
+	add.s64 	%rd293, %rd292, %rd4;
+	st.global.u8 	[%rd293], %rs136;
+LBB1_305:
 	ret;
-$L__BB1_242:
-	// begin inline asm
-	exit;
-	// end inline asm
 }
 )ptx"
