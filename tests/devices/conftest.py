@@ -34,7 +34,8 @@ def pytest_sessionstart():
     os.makedirs(f"{FOLDER}/gtl/lib")
     build("gtl/lib/libmpi_gtl_cuda.so", "cray_double", options=["-DGTL"])
     if shutil.which("icpx"):
-        sycl = "-fsycl", "-static-intel"
+        libgcc = subprocess.check_output(["c++", "-print-libgcc-file-name"], text=True)
+        sycl = "-fsycl", "-static-intel", f"--gcc-install-dir={Path(libgcc).parent}"
         build("sycl_plugin.so", "plugin_double", "sycl_rig", options=sycl, compiler="icpx")
 
 

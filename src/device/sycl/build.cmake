@@ -9,6 +9,12 @@ set(sycl_source "${CMAKE_CURRENT_LIST_DIR}/module.cc")
 # icpx's default is fast, inexact arithmetic.
 set(sycl_options -fsycl -std=c++23 -O2 -fp-model=precise -ffp-contract=off -Wno-overriding-option -fPIC
                  "-I${PROJECT_SOURCE_DIR}/src")
+# The module and the core must have the same standard library.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  execute_process(COMMAND "${CMAKE_CXX_COMPILER}" -print-libgcc-file-name OUTPUT_VARIABLE libgcc)
+  cmake_path(GET libgcc PARENT_PATH gcc_folder)
+  list(APPEND sycl_options "--gcc-install-dir=${gcc_folder}")
+endif()
 
 if(JAXMPI_SYCL STREQUAL "AUTO")
   execute_process(COMMAND "${JAXMPI_SYCL_COMPILER}" ${sycl_options} -fsyntax-only "${sycl_source}"
