@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bitset>
+#include <cstring>
+#include <type_traits>
+
+#include "kernels/double_copy.h"
 
 namespace jaxmpi {
 namespace {
@@ -30,6 +34,27 @@ bool output_is_cold(const Payload& payload, const Pattern& pattern, int ranks) {
   if (bytes <= kCacheOfRank || bytes * ranks <= kCacheOfNode) return false;
   const Leaf& leaf = payload.leaves().front();  // a barrier has none, and has returned by now
   return !reads_input || leaf.input != leaf.output;
+}
+
+template <class Copy>
+constexpr bool kIsPlain = std::is_same_v<const Copy, decltype(cache::copy)>;
+
+// Copies a range of the input to a chunk and to a block of the output, with one read.
+template <class ToChunk, class ToOutput>
+void send_and_keep(const Payload& payload, Range range, std::byte* chunk, ToChunk copy_to_chunk,
+                   int block, ToOutput copy_to_output) {
+  payload.for_each_run(range, [&](const Run& run) {
+    const std::byte* from = run.leaf.input_at(0, run.in_leaf);
+    std::byte* sent = chunk + run.in_range;
+    std::byte* kept = run.leaf.output_at(block, run.in_leaf);
+    if (kept == from) return copy_to_chunk(sent, from, run.bytes);
+    if (kIsPlain<ToChunk> && kIsPlain<ToOutput>) return copy_to_both(sent, kept, from, run.bytes);
+    for (std::size_t at = 0; at < run.bytes; at += kStepBytes) {
+      const std::size_t bytes = std::min(kStepBytes, run.bytes - at);
+      copy_to_chunk(sent + at, from + at, bytes);
+      copy_to_output(kept + at, from + at, bytes);
+    }
+  });
 }
 
 }  // namespace
@@ -84,6 +109,27 @@ void Node::release(Ranks sources) {
   }
 }
 
+void Node::post_short(const Leaf& leaf, const Pattern& pattern) {
+  for (int target = pattern.targets.begin; target < pattern.targets.end; ++target) {
+    if (target != rank_) post(target, {leaf.input_at(pattern.block_for(target), 0), leaf.bytes});
+  }
+  if (pattern.zero_output) std::memset(leaf.output, 0, leaf.bytes);
+}
+
+void Node::move_short(const Leaf& leaf, const Pattern& pattern) {
+  post_short(leaf, pattern);
+  const auto take = [&](int source, const std::byte* from) {
+    std::byte* to = leaf.output_at(pattern.block_from(source), 0);
+    if (to != from) std::memcpy(to, from, leaf.bytes);
+  };
+  if (pattern.sources.contains(rank_)) take(rank_, leaf.input_at(pattern.block_for(rank_), 0));
+  for (int source = pattern.sources.begin; source < pattern.sources.end; ++source) {
+    if (source == rank_) continue;
+    take(source, peek(source).data());
+    release(Ranks::only(source));
+  }
+}
+
 // Calls `fill(block, range, chunk)` to copy a range in, `sent(range)` once it has left, while it is
 // still in cache, and `use(range)` to take it.
 template <class Fill, class Sent, class Use>
@@ -125,31 +171,24 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, bool sends
 template <class Copy>
 void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends, Copy copy) {
   const bool keeps = pattern.sources.contains(rank_);
-  const auto keep = [&](Range range) {
-    payload.keep(pattern.block_per_target ? rank_ : 0, pattern.block_per_source ? rank_ : 0, range,
-                 copy);
-  };
   // With one reader, our own copy is a third of the work. Made in step, both share one read.
   const bool keeps_in_step = payload.bytes() >= kSmallestInStep && keeps && sends &&
                              !pattern.block_per_target && pattern.readers_of(rank_) == 1;
   const auto fill = [&](int block, Range range, std::byte* chunk) {
     if (!keeps_in_step) return copy_in(payload, block, range, chunk);
     turn_.communicator().lane().writer().write(range.size(), [&](auto copy_to_chunk) {
-      for (std::size_t step = 0; step < range.piece_count(kStepBytes); ++step) {
-        const Range piece = range.piece(step, kStepBytes);
-        payload.read(block, piece, chunk + step * kStepBytes, copy_to_chunk);
-        keep(piece);
-      }
+      send_and_keep(payload, range, chunk, copy_to_chunk, pattern.block_from(rank_), copy);
     });
   };
   const auto sent = [&](Range range) {
-    if (keeps && !keeps_in_step) keep(range);
+    if (!keeps || keeps_in_step) return;
+    payload.keep(pattern.block_for(rank_), pattern.block_from(rank_), range, copy);
   };
   std::bitset<Lane::kMostRanks> lenders;
   run_rounds(payload, pattern, sends, fill, sent, [&](Range range) {
     for (int source = pattern.sources.begin; source < pattern.sources.end; ++source) {
       if (source == rank_) continue;
-      const int block = pattern.block_per_source ? source : 0;
+      const int block = pattern.block_from(source);
       const std::span<const std::byte> message = peek(source);
       // A loan is shorter than a first round. It waits for the last, when all our input has left.
       if (message.size() != range.size()) lenders[source] = true;
@@ -172,17 +211,20 @@ void Node::take_and_send(const Payload& payload, const Pattern& pattern, bool se
 }
 
 void Node::fold(const Payload& payload, const Pattern& pattern, Fold fold) {
+  const auto use = [&](Range range) {
+    if (pattern.zero_output) return;
+    Pointers room;
+    fold_range(payload, range, peek(pattern.sources, room), pattern.block_for(rank_), fold);
+    release(pattern.sources);
+  };
+  if (is_short(payload)) {
+    post_short(payload.leaves()[0], pattern);
+    return use(payload.whole());
+  }
   run_rounds(
       payload, pattern, /*sends=*/true,
       [&](int block, Range range, std::byte* chunk) { copy_in(payload, block, range, chunk); },
-      [](Range) {},
-      [&](Range range) {
-        if (pattern.zero_output) return;
-        Pointers room;
-        const int own_block = pattern.block_per_target ? rank_ : 0;
-        fold_range(payload, range, peek(pattern.sources, room), own_block, fold);
-        release(pattern.sources);
-      });
+      [](Range) {}, use);
 }
 
 void Node::reduce(const Payload& payload, Fold how, Ranks receivers) {

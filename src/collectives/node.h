@@ -29,6 +29,8 @@ struct Pattern {
   bool block_per_source = false;  // the output does
   bool zero_output = false;       // for a rank with no sources
 
+  int block_for(int target) const { return block_per_target ? target : 0; }
+  int block_from(int source) const { return block_per_source ? source : 0; }
   int readers_of(int rank) const { return targets.size() - (targets.contains(rank) ? 1 : 0); }
 };
 
@@ -69,6 +71,7 @@ class Node {
   Pattern fan_in(int root) const { return {Ranks::only(root), rank_ == root ? all() : Ranks{}}; }
 
   void move(const Payload& payload, const Pattern& pattern) {
+    if (is_short(payload)) return move_short(payload.leaves()[0], pattern);
     if (payload.bytes() >= kSmallestLoan) return move_large(payload, pattern);
     take_and_send(payload, pattern, /*sends=*/true);
   }
@@ -89,6 +92,14 @@ class Node {
   static constexpr std::size_t kSmallestLoan = 256UZ << 10U;
 
   using Pieces = std::span<const std::byte*>;
+
+  // One array that fits in a slot needs neither a chunk nor rounds, which are a fifth of its cost.
+  bool is_short(const Payload& payload) const {
+    return size_ > 1 && payload.leaves().size() == 1 && payload.bytes() > 0 &&
+           payload.bytes() <= turn_.communicator().lane().inline_bytes();
+  }
+  void post_short(const Leaf& leaf, const Pattern& pattern);
+  void move_short(const Leaf& leaf, const Pattern& pattern);
 
   template <class Fill, class Sent, class Use>
   void run_rounds(const Payload& payload, const Pattern& pattern, bool sends, Fill fill, Sent sent,

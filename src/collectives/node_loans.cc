@@ -19,7 +19,7 @@ void Node::lend(const Leaf& leaf, const Pattern& pattern) {
   turn_.lend_arrays();
   for (int target = pattern.targets.begin; target < pattern.targets.end; ++target) {
     if (target == rank_) continue;
-    const Loan loan = Loan::of(leaf.input_at(pattern.block_per_target ? target : 0, 0));
+    const Loan loan = Loan::of(leaf.input_at(pattern.block_for(target), 0));
     post(target, std::as_bytes(std::span(&loan, 1)));
   }
 }

@@ -41,6 +41,7 @@ class Lane {
   Lane(std::span<std::byte* const> segments, int rank, std::size_t chunk_bytes,
        ChunkPool::Stock stock);
 
+  std::size_t inline_bytes() const { return inline_bytes_; }
   std::size_t chunk_bytes() const { return chunk_bytes_; }
 
   // A chunk that no peer is reading, or null. It is the caller's until the next claim.
@@ -52,8 +53,8 @@ class Lane {
     return to.posted - to.known_taken < kSlotCount || to.posted - refresh(to) < kSlotCount;
   }
 
-  // `data` starts on a cache line of the claimed chunk, and `can_post(peer)` holds. If the message
-  // is the chunk's only use, it may take the chunk with it.
+  // `can_post(peer)` holds. Past `inline_bytes()`, `data` starts on a cache line of the claimed
+  // chunk; if the message is the chunk's only use, it may take the chunk with it.
   void post(int peer, std::uint64_t label, std::span<const std::byte> data, bool is_only_use) {
     Peer& to = peers_[peer];
     Slot& slot = slot_at(to.outbox, to.posted);

@@ -7,6 +7,8 @@
 #include <random>
 #include <vector>
 
+#include "kernels/double_copy.h"
+
 namespace jaxmpi {
 namespace {
 
@@ -23,6 +25,23 @@ TEST(Cache, CopiesExactlyAtEveryDistanceWithinAPage) {
       std::copy_n(start.data(), bytes, &expected[to]);
       ASSERT_EQ(found, expected) << bytes << " bytes to " << to;
     }
+  }
+}
+
+TEST(Cache, CopiesToBothTargetsAndNowhereElse) {
+  constexpr std::size_t kThird = 1024;
+  std::mt19937 random(2);
+  std::vector<std::byte> start(3 * kThird);
+  std::ranges::generate(start, [&] { return static_cast<std::byte>(random()); });
+  for (std::size_t bytes = 0; bytes < 300; ++bytes) {
+    const std::size_t from = random() % 64;
+    const std::size_t near = kThird + random() % 64;
+    const std::size_t far = 2 * kThird + random() % 64;
+    std::vector<std::byte> found = start;
+    std::vector<std::byte> expected = start;
+    copy_to_both(&found[near], &found[far], &found[from], bytes);
+    for (const std::size_t to : {near, far}) std::copy_n(&start[from], bytes, &expected[to]);
+    ASSERT_EQ(found, expected) << bytes << " bytes";
   }
 }
 
