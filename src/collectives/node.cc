@@ -6,7 +6,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "kernels/double_copy.h"
+#include "kernels/fused_copy.h"
 
 namespace jaxmpi {
 namespace {
@@ -203,6 +203,11 @@ void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends,
 }
 
 void Node::take_and_send(const Payload& payload, const Pattern& pattern, bool sends) {
+  if (payload.bytes() >= CopyAndLookAhead::kSmallestArray && pattern.readers_of(rank_) > 0 &&
+      payload.leaves()[0].input == payload.leaves()[0].output) {
+    const std::size_t distance = kRoundsAhead * turn_.communicator().lane().chunk_bytes();
+    return move_with(payload, pattern, sends, CopyAndLookAhead{distance});
+  }
   if (!sends || !output_is_cold(payload, pattern, size_)) {
     return move_with(payload, pattern, sends, cache::copy);
   }

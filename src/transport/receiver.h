@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "kernels/fused_copy.h"
 #include "transport/sender.h"
 
 namespace jaxmpi {
@@ -119,7 +120,11 @@ class Receiver {
     const Range range{taken_, taken_ + data.size()};
     if (fits_) {
       if (!may_write(range.end, waiting)) return false;
-      payload_.write(0, range, data.data());
+      if (overlaps_ != nullptr && payload_.bytes() >= CopyAndLookAhead::kSmallestArray) {
+        payload_.write(0, range, data.data(), CopyAndLookAhead{overlaps_->lead_over(taken_)});
+      } else {
+        payload_.write(0, range, data.data());
+      }
     }
     inbox_.lane().release(index);
     skipped_ = 0;

@@ -43,6 +43,8 @@ class Sender {
     return done() || shipment_.copy.data() != nullptr || sent_ >= bytes;
   }
 
+  std::size_t lead_over(std::size_t bytes) const { return sent_ > bytes ? sent_ - bytes : 0; }
+
   // Copies what is unsent, so that all of the input may be overwritten.
   void let_go_of_input() {
     if (is_past(payload_.bytes())) return;

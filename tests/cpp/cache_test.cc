@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "kernels/double_copy.h"
+#include "kernels/fused_copy.h"
 
 namespace jaxmpi {
 namespace {
@@ -28,7 +28,7 @@ TEST(Cache, CopiesExactlyAtEveryDistanceWithinAPage) {
   }
 }
 
-TEST(Cache, CopiesToBothTargetsAndNowhereElse) {
+TEST(Cache, FusedCopiesWriteTheirTargetsAndNothingElse) {
   constexpr std::size_t kThird = 1024;
   std::mt19937 random(2);
   std::vector<std::byte> start(3 * kThird);
@@ -41,7 +41,11 @@ TEST(Cache, CopiesToBothTargetsAndNowhereElse) {
     std::vector<std::byte> expected = start;
     copy_to_both(&found[near], &found[far], &found[from], bytes);
     for (const std::size_t to : {near, far}) std::copy_n(&start[from], bytes, &expected[to]);
-    ASSERT_EQ(found, expected) << bytes << " bytes";
+    ASSERT_EQ(found, expected) << bytes << " bytes to both";
+
+    CopyAndLookAhead{kThird}(found.data(), &found[far + 1], bytes);
+    std::copy_n(&expected[far + 1], bytes, expected.data());
+    ASSERT_EQ(found, expected) << bytes << " bytes, looking ahead";
   }
 }
 

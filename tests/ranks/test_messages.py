@@ -93,3 +93,14 @@ def test_mpi4py_messages_are_kept_apart():
     assert jm.sendrecv(R, 0, dest=RIGHT, source=LEFT, comm=MPI.COMM_WORLD) == LEFT
     assert MPI.COMM_WORLD.recv(source=LEFT) == "theirs"
     request.wait()
+
+
+def test_swaps_in_place_of_an_array_that_outgrows_the_caches():
+    def of_rank(rank):
+        return np.arange((2 << 20) + 77, dtype=np.int32) + rank
+
+    def twice(x):
+        x = jm.shift(x + 1)
+        return jm.sendrecv(x, x, dest=RIGHT, source=LEFT)
+
+    np.testing.assert_array_equal(jm.jit(twice)(of_rank(R)), of_rank((R - 2) % N) + 1)
