@@ -61,7 +61,7 @@ class Slots {
     std::vector<Parcel> sends;
     std::vector<Parcel> receives;
     for (int peer = pattern.targets.begin; peer < pattern.targets.end; ++peer) {
-      const Parcel parcel{peer, pattern.block_per_target ? peer * bytes_ : 0, length(rank, peer)};
+      const Parcel parcel{peer, pattern.block_for(peer) * bytes_, length(rank, peer)};
       if (peer == rank) {
         passage_.device.copy(passage_.link.inbox() + rank * bytes_,
                              passage_.link.outbox() + parcel.offset, parcel.bytes);
