@@ -37,6 +37,15 @@ inline void finish_stores() {
 #endif
 }
 
+// The same for earlier loads, and the branches that depend on them.
+inline void finish_loads() {
+#if defined(__x86_64__)
+  asm volatile("lfence" ::: "memory");
+#elif defined(__aarch64__)
+  asm volatile("isb" ::: "memory");
+#endif
+}
+
 // Past 2 KiB, memcpy uses a string instruction. On Zen 3, that is 15 times slower if the target
 // lies 1 to 31 bytes further into its page than the source.
 inline constexpr auto copy = [](std::byte* to, const std::byte* from, std::size_t bytes) {

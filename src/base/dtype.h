@@ -74,4 +74,10 @@ constexpr std::size_t count_of(Dtype dtype, std::size_t bytes) {
 constexpr std::string_view name_of(Dtype dtype) { return kDtypes[index_of(dtype)].name; }
 constexpr bool is_narrow_float(Dtype dtype) { return dtype >= Dtype::kFloat16; }
 
+// The type of a complex number's halves, or else the type itself.
+constexpr Dtype part_of(Dtype dtype) {
+  if (dtype == Dtype::kComplex64) return Dtype::kFloat32;
+  return dtype == Dtype::kComplex128 ? Dtype::kFloat64 : dtype;
+}
+
 }  // namespace jaxmpi

@@ -18,6 +18,7 @@ constexpr int kMostRanksReadByAll = 8;
 // Two copies of an input that outgrows the first-level cache take turns, a short step each.
 constexpr std::size_t kSmallestInStep = 32UZ << 10U;
 constexpr std::size_t kStepBytes = 2048;
+constexpr std::size_t kSmallestRelay = 32UZ << 10U;
 // What a last-level cache holds: at least so much for a node, and so much for each rank.
 constexpr std::size_t kCacheOfNode = 32UZ << 20U;
 constexpr std::size_t kCacheOfRank = 4UZ << 20U;
@@ -130,19 +131,52 @@ void Node::move_short(const Leaf& leaf, const Pattern& pattern) {
   }
 }
 
+// The same on all ranks.
+std::size_t Node::round_bytes(const Payload& payload, const Pattern& pattern) const {
+  const std::size_t chunk = turn_.communicator().lane().chunk_bytes();
+  if (size_ > 2) {
+    return pattern.block_per_target ? round_down(chunk / (size_ - 1), kCacheLine) : chunk;
+  }
+  const bool swaps = pattern.readers_of(rank_) == 1 && pattern.sources.count_without(rank_) == 1;
+  if (!swaps || payload.bytes() < 4 * kSmallestRelay) return chunk;
+  // The first and the last rounds are no relays, so there should be many.
+  return std::min(chunk, std::max(kSmallestRelay, round_up(payload.bytes() / 8, kCacheLine)));
+}
+
+// With one source and one reader, a chunk that comes in can go out again. Then this has
+// `both(source, taken, sent, refill)` take the one range as it copies in the other.
+template <class Both>
+bool Node::relay(const Payload& payload, const Pattern& pattern, Range taken, Range sent,
+                 Both both) {
+  if (pattern.sources.count_without(rank_) != 1 || sent.size() != taken.size()) return false;
+  const int source = pattern.sources.first_but(rank_);
+  const int target = pattern.targets.first_but(rank_);
+  const std::optional<Run> in = payload.only_run(taken);
+  const std::optional<Run> out = payload.only_run(sent);
+  if (!in || !out) return false;
+  peek(source);
+  Lane& lane = turn_.communicator().lane();
+  std::byte* chunk = lane.chunk_to_pass_on(source, target);
+  if (chunk == nullptr) return false;
+  const Refill refill{chunk, out->leaf.input_at(pattern.block_for(target), out->in_leaf),
+                      out->bytes};
+  if (!both(source, *in, *out, refill)) return false;
+  lane.pass_on(source, target, turn_.label());
+  return true;
+}
+
 // Calls `fill(block, range, chunk)` to copy a range in, `sent(range)` once it has left, while it is
-// still in cache, and `use(range)` to take it.
-template <class Fill, class Sent, class Use>
+// still in cache, and `use(range)` to take it. `both` is for `relay`, and may decline.
+template <class Fill, class Sent, class Use, class Both>
 void Node::run_rounds(const Payload& payload, const Pattern& pattern, bool sends, Fill fill,
-                      Sent sent, Use use) {
+                      Sent sent, Use use, Both both) {
   if (size_ == 1) {
     if (pattern.zero_output) payload.zero(payload.whole());
     sent(payload.whole());
     use(payload.whole());
     return;
   }
-  std::size_t step = turn_.communicator().lane().chunk_bytes();
-  if (pattern.block_per_target && size_ > 2) step = round_down(step / (size_ - 1), kCacheLine);
+  const std::size_t step = round_bytes(payload, pattern);
   const int readers = sends ? pattern.readers_of(rank_) : 0;
 
   const auto send = [&](Range range) {
@@ -164,7 +198,14 @@ void Node::run_rounds(const Payload& payload, const Pattern& pattern, bool sends
       if (pattern.zero_output) payload.zero(range);
       sent(range);
     }
-    use(payload.whole().piece(round, step));
+    const Range range = payload.whole().piece(round, step);
+    const Range later = payload.whole().piece(next, step);
+    if (next < rounds && readers == 1 && relay(payload, pattern, range, later, both)) {
+      sent(later);
+      ++next;
+    } else {
+      use(range);
+    }
   }
 }
 
@@ -184,8 +225,16 @@ void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends,
     if (!keeps || keeps_in_step) return;
     payload.keep(pattern.block_for(rank_), pattern.block_from(rank_), range, copy);
   };
+  const auto both = [&](int source, const Run& in, const Run& out, Refill refill) {
+    if (!kIsPlain<Copy>) return false;  // streamed output gains nothing
+    std::byte* kept =
+        keeps_in_step ? out.leaf.output_at(pattern.block_from(rank_), out.in_leaf) : nullptr;
+    copy_and_refill(in.leaf.output_at(pattern.block_from(source), in.in_leaf), refill,
+                    kept != refill.from ? kept : nullptr);
+    return true;
+  };
   std::bitset<Lane::kMostRanks> lenders;
-  run_rounds(payload, pattern, sends, fill, sent, [&](Range range) {
+  const auto use = [&](Range range) {
     for (int source = pattern.sources.begin; source < pattern.sources.end; ++source) {
       if (source == rank_) continue;
       const int block = pattern.block_from(source);
@@ -199,15 +248,11 @@ void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends,
         borrow(source, {payload.leaves()[0].output_at(block, 0), payload.bytes()});
       }
     }
-  });
+  };
+  run_rounds(payload, pattern, sends, fill, sent, use, both);
 }
 
 void Node::take_and_send(const Payload& payload, const Pattern& pattern, bool sends) {
-  if (payload.bytes() >= CopyAndLookAhead::kSmallestArray && pattern.readers_of(rank_) > 0 &&
-      payload.leaves()[0].input == payload.leaves()[0].output) {
-    const std::size_t distance = kRoundsAhead * turn_.communicator().lane().chunk_bytes();
-    return move_with(payload, pattern, sends, CopyAndLookAhead{distance});
-  }
   if (!sends || !output_is_cold(payload, pattern, size_)) {
     return move_with(payload, pattern, sends, cache::copy);
   }
@@ -226,10 +271,19 @@ void Node::fold(const Payload& payload, const Pattern& pattern, Fold fold) {
     post_short(payload.leaves()[0], pattern);
     return use(payload.whole());
   }
+  const auto both = [&](int source, const Run& in, const Run& /*out*/, Refill refill) {
+    if (fold.reduction != Reduction::kSum || !pattern.sources.contains(rank_)) return false;
+    std::array<const std::byte*, 2> terms{in.leaf.input_at(pattern.block_for(rank_), in.in_leaf),
+                                          refill.chunk};
+    if (source < rank_) std::swap(terms[0], terms[1]);
+    sum_and_refill(in.leaf.dtype, terms[0], terms[1], in.leaf.output_at(0, in.in_leaf),
+                   fold.divisor, refill);
+    return true;
+  };
   run_rounds(
       payload, pattern, /*sends=*/true,
       [&](int block, Range range, std::byte* chunk) { copy_in(payload, block, range, chunk); },
-      [](Range) {}, use);
+      [](Range) {}, use, both);
 }
 
 void Node::reduce(const Payload& payload, Fold how, Ranks receivers) {

@@ -19,6 +19,8 @@ struct Ranks {
   static Ranks only(int rank) { return {rank, rank + 1}; }
   int size() const { return end - begin; }
   bool contains(int rank) const { return begin <= rank && rank < end; }
+  int count_without(int rank) const { return size() - (contains(rank) ? 1 : 0); }
+  int first_but(int rank) const { return begin == rank ? begin + 1 : begin; }
 };
 
 // Whom this rank sends to and hears from. To keep its own input, it names itself in both.
@@ -31,7 +33,7 @@ struct Pattern {
 
   int block_for(int target) const { return block_per_target ? target : 0; }
   int block_from(int source) const { return block_per_source ? source : 0; }
-  int readers_of(int rank) const { return targets.size() - (targets.contains(rank) ? 1 : 0); }
+  int readers_of(int rank) const { return targets.count_without(rank); }
 };
 
 struct Fold {
@@ -101,9 +103,12 @@ class Node {
   void post_short(const Leaf& leaf, const Pattern& pattern);
   void move_short(const Leaf& leaf, const Pattern& pattern);
 
-  template <class Fill, class Sent, class Use>
+  std::size_t round_bytes(const Payload& payload, const Pattern& pattern) const;
+  template <class Fill, class Sent, class Use, class Both>
   void run_rounds(const Payload& payload, const Pattern& pattern, bool sends, Fill fill, Sent sent,
-                  Use use);
+                  Use use, Both both);
+  template <class Both>
+  bool relay(const Payload& payload, const Pattern& pattern, Range taken, Range sent, Both both);
   template <class Copy>
   void move_with(const Payload& payload, const Pattern& pattern, bool sends, Copy copy);
   void take_and_send(const Payload& payload, const Pattern& pattern, bool sends);

@@ -30,11 +30,6 @@ void launch_copy(Device& device, const std::byte* from, std::byte* to,
   device.launch(copy);
 }
 
-Dtype part_of(Dtype dtype) {
-  if (dtype == Dtype::kComplex64) return Dtype::kFloat32;
-  return dtype == Dtype::kComplex128 ? Dtype::kFloat64 : dtype;
-}
-
 }  // namespace
 
 void copy_range(Device& device, const BoxCopy& copy, const std::byte* from,

@@ -84,6 +84,15 @@ void reduce(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
   }
 }
 
+template <class Element>
+void sum_refilling(const std::byte* first, const std::byte* second, std::byte* output, int divisor,
+                   Refill refill) {
+  refill.run([&](std::size_t at) {
+    reduce<Element, Reduction::kSum>(std::array{first + at, second + at}, output + at,
+                                     kCacheLine / sizeof(typename Element::Stored), divisor);
+  });
+}
+
 template <class Part>
 void sum_complex(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
   reduce<Plain<Part>, Reduction::kSum>(inputs, output, 2 * count, divisor);
@@ -163,6 +172,18 @@ ReduceKernel reduce_kernel(Dtype dtype, Reduction reduction) {
   const ReduceKernel kernel = kBestKernels[index_of(dtype)][std::to_underlying(reduction)];
   if (kernel == nullptr) fail("this reduction is not defined for ", name_of(dtype));
   return kernel;
+}
+
+void sum_and_refill(Dtype dtype, const std::byte* first, const std::byte* second, std::byte* output,
+                    int divisor, Refill refill, InstructionSet set) {
+  elements::visit(part_of(dtype), [&]<class Element>(Element) {
+    if constexpr (std::is_same_v<Element, elements::Bool>) {
+      fail("this reduction is not defined for bool");
+    } else {
+      compiled_for<&sum_refilling<typename Wrapping<Element>::Type>>(set)(first, second, output,
+                                                                          divisor, refill);
+    }
+  });
 }
 
 void widen(Dtype dtype, const std::byte* input, float* output, std::size_t count) {

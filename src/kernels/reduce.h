@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/reduction.h"
+#include "kernels/fused_copy.h"
 #include "kernels/instruction_set.h"
 
 namespace jaxmpi {
@@ -22,6 +23,10 @@ ReduceKernel reduce_kernel(Dtype dtype, Reduction reduction);
 
 // Null if the reduction is not defined for the dtype.
 ReduceKernel reduce_kernel(Dtype dtype, Reduction reduction, InstructionSet set);
+
+// The sum of two inputs, as above. One of them is the chunk that is refilled meanwhile.
+void sum_and_refill(Dtype dtype, const std::byte* first, const std::byte* second, std::byte* output,
+                    int divisor, Refill refill, InstructionSet set = best_instruction_set());
 
 // Conversions between a narrow float and float32.
 void widen(Dtype dtype, const std::byte* input, float* output, std::size_t count);

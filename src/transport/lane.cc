@@ -4,14 +4,8 @@
 
 namespace jaxmpi {
 
-// Rings take memory for every pair of ranks, so slots shrink as the node grows.
-std::size_t Lane::slot_bytes(std::size_t ranks) {
-  const std::size_t room = ranks <= 8 ? 1024 : ranks <= 32 ? 256 : 0;
-  return sizeof(Receipt) + room;
-}
-
 std::size_t Lane::port_bytes(std::size_t ranks) {
-  return sizeof(Receipt) + kSlotCount * slot_bytes(ranks);
+  return sizeof(Receipt) + Rings(ranks).ring_bytes();
 }
 
 std::size_t Lane::segment_bytes(int ranks, std::size_t chunk_bytes, ChunkPool::Stock stock) {
@@ -20,9 +14,7 @@ std::size_t Lane::segment_bytes(int ranks, std::size_t chunk_bytes, ChunkPool::S
 
 Lane::Lane(std::span<std::byte* const> segments, int rank, std::size_t chunk_bytes,
            ChunkPool::Stock stock)
-    : pool_(rank, stock),
-      chunk_bytes_(chunk_bytes),
-      inline_bytes_(slot_bytes(segments.size()) - sizeof(Slot)) {
+    : pool_(rank, stock), chunk_bytes_(chunk_bytes), rings_(segments.size()) {
   const std::size_t port = port_bytes(segments.size());
   for (std::size_t peer = 0; peer < segments.size(); ++peer) {
     std::byte* ours = segments[rank] + peer * port;

@@ -18,9 +18,10 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
   const Requests::Lock lock = requests_.lock_if_any();
   Sender sender(inbox_, turn, outgoing, channel, to,
                 {.is_lent = !in_place, .is_answered = to.peer == from.peer});
-  Receiver receiver(inbox_, incoming, channel, from, in_place ? &sender : nullptr);
+  Receiver receiver(inbox_, incoming, channel, from, sender, in_place);
   for (Turn::Wait waiting(turn); !sender.done() || !receiver.done();) {
-    const bool sent = sender.advance(waiting, lane_was_full_);
+    const bool sender_rests = receiver.may_relay() && waiting.spinning();
+    const bool sent = !sender_rests && sender.advance(waiting, lane_was_full_);
     const bool received = receiver.advance(waiting);
     if (sent || received ||
         (lock && !receiver.is_in_lane() && requests_.advance(waiting.spinning()))) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include "base/bytes.h"
@@ -68,6 +69,15 @@ class Payload {
       const std::size_t end = std::min(range.end, leaf->start + leaf->bytes);
       if (begin < end) visit(Run{*leaf, begin - leaf->start, begin - range.begin, end - begin});
     }
+  }
+
+  // Nothing, unless all of the range lies in one leaf.
+  std::optional<Run> only_run(Range range) const {
+    std::optional<Run> only;
+    for_each_run(range, [&](const Run& run) {
+      if (run.bytes == range.size()) only.emplace(run);
+    });
+    return only;
   }
 
   template <class Copy = decltype(cache::copy)>

@@ -3,19 +3,20 @@
 
 #include <list>
 
-#include "kernels/fused_copy.h"
 #include "transport/sender.h"
 
 namespace jaxmpi {
 
 class Receiver {
  public:
-  // `overlaps` is the sender, if it reads the memory that we write.
-  Receiver(Inbox& inbox, const Payload& payload, Channel channel, Address from, Sender* overlaps)
+  // `sender` is that of the same call. With `in_place`, it reads the memory that we write.
+  Receiver(Inbox& inbox, const Payload& payload, Channel channel, Address from, Sender& sender,
+           bool in_place)
       : inbox_(inbox),
         communicator_(inbox.communicator()),
         payload_(payload),
-        overlaps_(overlaps),
+        sender_(sender),
+        in_place_(in_place),
         from_(from),
         channel_(channel) {
     if (from.peer == kNobody) state_ = State::kZeroing;
@@ -25,6 +26,8 @@ class Receiver {
   bool is_in_mpi() const { return state_ == State::kInMpi; }
   // While it is, nobody else may read the lane or ask MPI for letters.
   bool is_in_lane() const { return state_ == State::kInLane; }
+  // Whether our next step is likely to do the sender's too.
+  bool may_relay() const { return is_in_lane() && sender_.is_well_past(taken_); }
 
   void describe(LongWait& wait) const {
     if (done() || from_.peer == kNobody) return;
@@ -66,9 +69,9 @@ class Receiver {
   }
 
   bool may_write(std::size_t bytes, const Turn::Wait& waiting) {
-    if (overlaps_ == nullptr || overlaps_->is_past(bytes)) return true;
+    if (!in_place_ || sender_.is_past(bytes)) return true;
     // Our sender's peer may itself be waiting for this receive to end.
-    if (waiting.longer_than(kPatience)) overlaps_->let_go_of_input();
+    if (waiting.longer_than(kPatience)) sender_.let_go_of_input();
     return false;
   }
 
@@ -118,15 +121,12 @@ class Receiver {
     if (!message) return false;
     const std::span<const std::byte> data = message.data.subspan(skipped_);
     const Range range{taken_, taken_ + data.size()};
-    if (fits_) {
-      if (!may_write(range.end, waiting)) return false;
-      if (overlaps_ != nullptr && payload_.bytes() >= CopyAndLookAhead::kSmallestArray) {
-        payload_.write(0, range, data.data(), CopyAndLookAhead{overlaps_->lead_over(taken_)});
-      } else {
-        payload_.write(0, range, data.data());
-      }
+    if (fits_ && !may_write(range.end, waiting)) return false;
+    const std::optional<Run> run = fits_ && skipped_ == 0 ? payload_.only_run(range) : std::nullopt;
+    if (!run || !sender_.relay(index, run->leaf.output_at(0, run->in_leaf), run->bytes)) {
+      if (fits_) payload_.write(0, range, data.data());
+      inbox_.lane().release(index);
     }
-    inbox_.lane().release(index);
     skipped_ = 0;
     taken_ = range.end;
     return taken_ < found_.envelope.bytes || finish();
@@ -134,7 +134,7 @@ class Receiver {
 
   bool open_letter() {
     Letter& letter = *letter_;
-    if (overlaps_ != nullptr) overlaps_->let_go_of_input();
+    if (in_place_) sender_.let_go_of_input();
     if (letter.has_parcel && !letter.parcel.started() && fits_ && payload_.leaves().size() == 1) {
       inbox_.fetch(letter, payload_.leaves()[0].output);
       state_ = State::kInMpi;
@@ -149,7 +149,8 @@ class Receiver {
   Inbox& inbox_;
   Communicator& communicator_;
   const Payload& payload_;
-  Sender* overlaps_;
+  Sender& sender_;
+  bool in_place_;
   Address from_;
   Channel channel_;
   Header found_{};

@@ -4,6 +4,7 @@
 #include <bit>
 #include <vector>
 
+#include "kernels/fused_copy.h"
 #include "mpi/pieces.h"
 #include "transport/inbox.h"
 #include "transport/turn.h"
@@ -43,7 +44,24 @@ class Sender {
     return done() || shipment_.copy.data() != nullptr || sent_ >= bytes;
   }
 
-  std::size_t lead_over(std::size_t bytes) const { return sent_ > bytes ? sent_ - bytes : 0; }
+  // Whether so much is on its way that the rest can wait for a `relay`.
+  bool is_well_past(std::size_t bytes) const {
+    return state_ == State::kInLane && sent_ >= bytes + 2 * inbox_.lane().chunk_bytes();
+  }
+
+  // Takes the oldest message from `source` of the lane to `to`, and sends the next piece in the
+  // chunk that it came in. Says whether it could.
+  bool relay(int source, std::byte* to, std::size_t bytes) {
+    Lane& lane = inbox_.lane();
+    if (state_ != State::kInLane || shipment_.copy.data() != nullptr) return false;
+    const std::optional<Run> next = payload_.only_run({sent_, sent_ + bytes});
+    std::byte* chunk = lane.chunk_to_pass_on(source, lane_index_);
+    if (bytes != room_after(0) || !next || chunk == nullptr) return false;
+    copy_and_refill(to, {chunk, next->leaf.input_at(0, next->in_leaf), bytes});
+    lane.pass_on(source, lane_index_, label());
+    count_as_sent(bytes);
+    return true;
+  }
 
   // Copies what is unsent, so that all of the input may be overwritten.
   void let_go_of_input() {
@@ -108,11 +126,16 @@ class Sender {
     }
     const Range range{sent_, std::min(payload_.bytes(), sent_ + room_after(header))};
     lane.writer().write(range.size(), [&](auto copy) { read(range, chunk + header, copy); });
-    lane.post(lane_index_, std::bit_cast<std::uint64_t>(header_.contents),
-              {chunk, header + range.size()}, /*is_only_use=*/true);
-    sent_ = range.end;
-    state_ = sent_ == payload_.bytes() ? State::kDone : State::kInLane;
+    lane.post(lane_index_, label(), {chunk, header + range.size()}, /*is_only_use=*/true);
+    count_as_sent(range.size());
     return true;
+  }
+
+  std::uint64_t label() const { return std::bit_cast<std::uint64_t>(header_.contents); }
+
+  void count_as_sent(std::size_t bytes) {
+    sent_ += bytes;
+    state_ = sent_ == payload_.bytes() ? State::kDone : State::kInLane;
   }
 
   void start_through_mpi() {

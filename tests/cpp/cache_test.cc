@@ -43,9 +43,14 @@ TEST(Cache, FusedCopiesWriteTheirTargetsAndNothingElse) {
     for (const std::size_t to : {near, far}) std::copy_n(&start[from], bytes, &expected[to]);
     ASSERT_EQ(found, expected) << bytes << " bytes to both";
 
-    CopyAndLookAhead{kThird}(found.data(), &found[far + 1], bytes);
-    std::copy_n(&expected[far + 1], bytes, expected.data());
-    ASSERT_EQ(found, expected) << bytes << " bytes, looking ahead";
+    const std::size_t lines = round_down(bytes, kCacheLine);
+    const std::size_t to = kThird / 2 + random() % 64;
+    std::byte* kept = bytes % 2 == 0 ? &found[far + 1] : nullptr;
+    copy_and_refill(&found[to], {&found[near], &found[from + 1], lines}, kept);
+    std::copy_n(&expected[near], lines, &expected[to]);
+    std::copy_n(&start[from + 1], lines, &expected[near]);
+    if (kept != nullptr) std::copy_n(&start[from + 1], lines, &expected[far + 1]);
+    ASSERT_EQ(found, expected) << lines << " bytes, refilling";
   }
 }
 

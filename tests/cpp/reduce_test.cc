@@ -157,6 +157,29 @@ void check_kernel(const Format& format, Reduction reduction, ReduceKernel kernel
 }
 
 template <class Format>
+void check_refill(Dtype dtype, const Format& format, InstructionSet set) {
+  using Array = std::array<typename Format::Stored, 3 * kCacheLine>;
+  const auto bytes = [](Array& array) { return reinterpret_cast<std::byte*>(array.data()); };
+  std::mt19937_64 random(6);
+  for (const int divisor : {1, 3}) {
+    std::array<Array, 3> arrays;
+    for (Array& array : arrays) {
+      for (auto& element : array) element = random_element(format, random);
+    }
+    auto& [own, chunk, next] = arrays;
+    Array expected;
+    const std::array<const std::byte*, 2> terms{bytes(own), bytes(chunk)};
+    reduce_kernel(dtype, kSum, set)(terms, bytes(expected), expected.size(), divisor);
+    sum_and_refill(dtype, terms[0], terms[1], bytes(own), divisor,
+                   {bytes(chunk), bytes(next), sizeof chunk}, set);
+    ASSERT_EQ(std::memcmp(bytes(chunk), bytes(next), sizeof chunk), 0);
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      ASSERT_TRUE(same(format.load(own[i]), format.load(expected[i]))) << "element " << i;
+    }
+  }
+}
+
+template <class Format>
 void check(Dtype dtype, const Format& format) {
   using Value = decltype(format.load({}));
   for (int set = 0; set <= static_cast<int>(best_instruction_set()); ++set) {
@@ -169,6 +192,9 @@ void check(Dtype dtype, const Format& format) {
                                                   : std::is_integral_v<Value>;
       ASSERT_EQ(kernel != nullptr, is_defined);
       if (is_defined) check_kernel(format, reduction, kernel);
+      if (is_defined && reduction == kSum) {
+        check_refill(dtype, format, static_cast<InstructionSet>(set));
+      }
     }
   }
 }

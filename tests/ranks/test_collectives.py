@@ -58,6 +58,17 @@ def test_messages_of_many_pieces_on_each_path():
                 assert_same(program(own(inputs)), expected)
 
 
+def test_large_leaves_that_start_anywhere():
+    kinds = [((3,), "int8"), ((200_003,), "int16"), ((70_001,), "complex64"), ((99_999,), "int32")]
+    check(
+        BASIC,
+        {
+            name: [case.inputs(shape, jnp.dtype(dtype)) for shape, dtype in kinds]
+            for name, case in BASIC.items()
+        },
+    )
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_pytrees(seed, x64):
     rng = np.random.default_rng(seed)

@@ -95,7 +95,7 @@ def test_mpi4py_messages_are_kept_apart():
     request.wait()
 
 
-def test_swaps_in_place_of_an_array_that_outgrows_the_caches():
+def test_swaps_in_place_of_many_chunks():
     def of_rank(rank):
         return np.arange((2 << 20) + 77, dtype=np.int32) + rank
 
