@@ -20,17 +20,19 @@ inline InstructionSet best_instruction_set() {
       __builtin_cpu_supports("avx512vl")) {
     return InstructionSet::kAvx512;
   }
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                    __builtin_cpu_supports("f16c");
   return avx2 ? InstructionSet::kAvx2 : InstructionSet::kPortable;
 }
 
 template <auto kLoop, class... Args>
-[[gnu::flatten, gnu::target("avx2,fma")]] void run_avx2(Args... args) {
+[[gnu::flatten, gnu::target("avx2,fma,f16c")]] void run_avx2(Args... args) {
   kLoop(args...);
 }
 
 template <auto kLoop, class... Args>
-[[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl")]] void run_avx512(Args... args) {
+[[gnu::flatten, gnu::target("avx512f,avx512bw,avx512dq,avx512vl,f16c")]] void run_avx512(
+    Args... args) {
   kLoop(args...);
 }
 

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "kernels/combine.h"
 #include "kernels/elements.h"
+#include "kernels/half_sums.h"
 
 namespace jaxmpi {
 namespace {
@@ -84,12 +85,32 @@ void reduce(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
   }
 }
 
+#ifdef __x86_64__
 template <class Element>
+void sum_halves(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
+  if (inputs.size() < 2) return reduce<Element, Reduction::kSum>(inputs, output, count, divisor);
+  constexpr bool kIsBfloat = std::is_same_v<Element, elements::Bfloat16>;
+  HalfSums<kIsBfloat ? Dtype::kBfloat16 : Dtype::kFloat16>::run(inputs, output, count, divisor);
+}
+#endif
+
+// Gives `use` the loop that is best for sums on `set`, as its template argument.
+template <class Element, class Use>
+auto with_sum_loop([[maybe_unused]] InstructionSet set, Use use) {
+#ifdef __x86_64__
+  if constexpr (std::is_same_v<typename Element::Value, float> &&
+                sizeof(typename Element::Stored) == 2) {
+    if (set != InstructionSet::kPortable) return use.template operator()<&sum_halves<Element>>();
+  }
+#endif
+  return use.template operator()<&reduce<typename Wrapping<Element>::Type, Reduction::kSum>>();
+}
+
+template <ReduceKernel kSum, std::size_t kElementBytes>
 void sum_refilling(const std::byte* first, const std::byte* second, std::byte* output, int divisor,
                    Refill refill) {
   refill.run([&](std::size_t at) {
-    reduce<Element, Reduction::kSum>(std::array{first + at, second + at}, output + at,
-                                     kCacheLine / sizeof(typename Element::Stored), divisor);
+    kSum(std::array{first + at, second + at}, output + at, kCacheLine / kElementBytes, divisor);
   });
 }
 
@@ -114,7 +135,8 @@ ReduceKernel real_kernel(Reduction reduction, InstructionSet set) {
   if (reduction == kMax) return compiled_for<&reduce<Element, kMax>>(set);
   if (reduction == kMin) return compiled_for<&reduce<Element, kMin>>(set);
   if constexpr (!std::is_same_v<Element, elements::Bool>) {
-    if (reduction == kSum) return compiled_for<&reduce<Unsigned, kSum>>(set);
+    const auto compiled = [set]<ReduceKernel kLoop> { return compiled_for<kLoop>(set); };
+    if (reduction == kSum) return with_sum_loop<Element>(set, compiled);
     if (reduction == kProd) return compiled_for<&reduce<Unsigned, kProd>>(set);
   }
   if constexpr (std::is_integral_v<typename Element::Value>) {
@@ -180,8 +202,10 @@ void sum_and_refill(Dtype dtype, const std::byte* first, const std::byte* second
     if constexpr (std::is_same_v<Element, elements::Bool>) {
       fail("this reduction is not defined for bool");
     } else {
-      compiled_for<&sum_refilling<typename Wrapping<Element>::Type>>(set)(first, second, output,
-                                                                          divisor, refill);
+      const auto kernel = with_sum_loop<Element>(set, [set]<ReduceKernel kLoop> {
+        return compiled_for<&sum_refilling<kLoop, sizeof(typename Element::Stored)>>(set);
+      });
+      kernel(first, second, output, divisor, refill);
     }
   });
 }
