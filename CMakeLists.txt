@@ -33,6 +33,14 @@ set_source_files_properties(src/kernels/reduce.cc PROPERTIES COMPILE_OPTIONS $<$
 # GCC would gather each vector through the stack, which takes three times as long.
 set_source_files_properties(src/kernels/transpose.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
+# Most files take less time than these headers do. A compiler cache could not keep their objects.
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  target_precompile_headers(jaxmpi PUBLIC <algorithm> <chrono> <functional> <map> <memory> <mutex>
+                            <sstream> <thread> <vector>)
+  set_source_files_properties(src/fft/builtin_engine.cc src/kernels/reduce.cc src/kernels/transpose.cc
+                              PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+endif()
+
 if(JAXMPI_EXTENSION)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 
@@ -64,6 +72,9 @@ if(JAXMPI_TESTS)
   add_executable(jaxmpi_tests ${test_sources})
   target_compile_options(jaxmpi_tests PRIVATE -O1)
   target_link_libraries(jaxmpi_tests PRIVATE jaxmpi GTest::gtest_main)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    target_precompile_headers(jaxmpi_tests PRIVATE <gtest/gtest.h> <random>)
+  endif()
   enable_testing()
   add_test(NAME jaxmpi_tests COMMAND jaxmpi_tests)
 endif()
