@@ -1,5 +1,4 @@
-// Sums of 16-bit floats in AVX2. Compilers make code of the general loop that is 3 to 10 times
-// slower.
+// Sums of 16-bit floats in AVX2. The general loop takes 3 to 5 times as long.
 #pragma once
 
 #ifdef __x86_64__
@@ -10,6 +9,7 @@
 #include <cstring>
 #include <span>
 
+#include "base/bytes.h"
 #include "base/dtype.h"
 
 namespace jaxmpi {
@@ -20,7 +20,7 @@ class HalfSums {
   // A `ReduceKernel` for two inputs or more.
   [[gnu::target("avx2,f16c")]] static void run(std::span<const std::byte* const> inputs,
                                                std::byte* output, std::size_t count, int divisor) {
-    const std::size_t whole = 2 * count / kBytes * kBytes;
+    const std::size_t whole = round_down(2 * count, kBytes);
     for (std::size_t at = 0; at < whole; at += kBytes) step(inputs, output, at, kBytes, divisor);
     if (whole < 2 * count) step(inputs, output, whole, 2 * count - whole, divisor);
   }
