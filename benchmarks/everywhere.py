@@ -70,8 +70,7 @@ def matrix(title: str, cases: Cases) -> Table:
 
 def ratio_targets(results: dict[str, Cases]) -> Iterator[Target]:
     for name, cases in results.items():
-        # No peer has non-blocking calls. Those rows show their price when nothing overlaps.
-        worst = min([case for case in cases if "beside" not in case["case"]] or cases, key=ratio)
+        worst = min(cases, key=ratio)
         yield Target(f"{name}: worst, {worst['case']}, {worst['way']}", ratio(worst), 1)
     ratios = [ratio(case) for cases in results.values() for case in cases]
     yield Target(f"geometric mean of {len(ratios)} ratios", geometric_mean(ratios), 2)

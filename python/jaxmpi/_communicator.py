@@ -77,6 +77,7 @@ class Communicator:
             id=self.mpi.bcast(self.name),
             members=_watch.members_of(comm),
             can_lend=node.can_lend,
+            spools=node.spools,
         )
 
     @property

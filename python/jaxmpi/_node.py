@@ -48,6 +48,7 @@ class Node:
     window: MPI.Win | None
     chunk_bytes: int
     can_lend: bool  # its ranks can read each other's memory
+    spools: list[int]  # the addresses of its ranks' spools, if all can open them
 
     def segments(self) -> list[int]:
         if self.window is None:
@@ -72,6 +73,11 @@ def _cores_per_rank(machine: MPI.Comm) -> int:
 def _can_lend(node: MPI.Intracomm) -> bool:
     loans = node.allgather(_core.trial_loan())
     return node.allreduce(all(_core.can_borrow(*loan) for loan in loans), MPI.LAND)
+
+
+def _open_spools(node: MPI.Intracomm) -> list[int]:
+    spools = [_core.open_spool(*name) for name in node.allgather(_core.spool_name())]
+    return spools if node.allreduce(all(spools), MPI.LAND) else []
 
 
 def _open_window(node: MPI.Intracomm, chunk_bytes: int) -> MPI.Win:
@@ -101,9 +107,18 @@ def find_node(everyone: MPI.Intracomm, crowded: bool) -> Node:
     everyone.Allgather(np.array(leader, np.int32), leader_of)  # and all segments are zero after it
     node_of = np.unique(leader_of, return_inverse=True)[1].tolist()
     leaders = everyone.Split(0 if leader == everyone.rank else MPI.UNDEFINED, everyone.rank)
-    can_lend = window is not None and _can_lend(node)
+    can_lend, spools = (_can_lend(node), _open_spools(node)) if chunk_bytes else (False, [])
     found = Node(
-        node.rank, node.size, crowded, cores or 1, node_of, leaders, window, chunk_bytes, can_lend
+        node.rank,
+        node.size,
+        crowded,
+        cores or 1,
+        node_of,
+        leaders,
+        window,
+        chunk_bytes,
+        can_lend,
+        spools,
     )
     node.Free()
     machine.Free()

@@ -17,6 +17,7 @@
 #include "kernels/reduce.h"
 #include "mpi/windows.h"
 #include "transport/mailbox.h"
+#include "transport/spool.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -67,17 +68,33 @@ void bind_mpi(const std::string& module_path, bool pointer_handles, std::intptr_
   mpi::bind(abi);
 }
 
+std::vector<std::byte*> pointers_to(const std::vector<std::uintptr_t>& addresses) {
+  std::vector<std::byte*> pointers;
+  for (const std::uintptr_t address : addresses) {
+    pointers.push_back(reinterpret_cast<std::byte*>(address));
+  }
+  return pointers;
+}
+
 void open_communicator(std::int64_t name, int rank, std::vector<int> node_of,
                        std::intptr_t everyone, std::intptr_t leaders,
                        const std::vector<std::uintptr_t>& segments, std::size_t chunk_bytes,
                        bool crowded, int first_tag, std::int64_t id, std::vector<int> members,
-                       bool has_collectives, bool can_lend) {
-  CommunicatorParts parts{rank, std::move(node_of), {everyone},      {leaders},
-                          {},   chunk_bytes,        crowded,         first_tag,
-                          id,   std::move(members), has_collectives, can_lend};
-  for (const std::uintptr_t address : segments) {
-    parts.segments.push_back(reinterpret_cast<std::byte*>(address));
-  }
+                       bool has_collectives, bool can_lend,
+                       const std::vector<std::uintptr_t>& spools) {
+  const CommunicatorParts parts{rank,
+                                std::move(node_of),
+                                {everyone},
+                                {leaders},
+                                pointers_to(segments),
+                                chunk_bytes,
+                                crowded,
+                                first_tag,
+                                id,
+                                std::move(members),
+                                has_collectives,
+                                can_lend,
+                                pointers_to(spools)};
   add_communicator(name, std::make_shared<Communicator>(parts));
 }
 
@@ -99,11 +116,18 @@ void define_functions(nb::module_& module) {
   module.def("can_borrow", [](std::int64_t process, std::uintptr_t address, std::uint64_t number) {
     return TrialLoan{{process, address}, number}.works();
   });
+  module.def("spool_name", [] {
+    const auto [process, file, number] = spool::our_name();
+    return nb::make_tuple(process, file, number);
+  });
+  module.def("open_spool", [](std::int64_t process, int file, std::uint64_t number) {
+    return reinterpret_cast<std::uintptr_t>(spool::open({process, file, number}));
+  });
   module.def("open_communicator", &open_communicator, "name"_a, "rank"_a, "node_of"_a, "everyone"_a,
              "leaders"_a = 0, "segments"_a = std::vector<std::uintptr_t>(), "chunk_bytes"_a = 0,
              "crowded"_a = false, "first_tag"_a = 0, "id"_a = 0, "members"_a = std::vector<int>(),
              "has_collectives"_a = true, "can_lend"_a = false,
-             nb::call_guard<nb::gil_scoped_release>());
+             "spools"_a = std::vector<std::uintptr_t>(), nb::call_guard<nb::gil_scoped_release>());
   module.def("open_on_first_use", &open_on_first_use, "name"_a, "open"_a);
   module.def("remember_window", &mpi::remember_window);
   module.def("forget_window", &mpi::forget_window);

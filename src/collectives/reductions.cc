@@ -61,19 +61,18 @@ bool goes_directly(const Turn& turn, const Payload& payload, const Operator& op)
 }
 
 void send_to_everyone(Turn& turn, const Payload& payload, Request& request) {
-  std::byte* ours = request.allocate(payload.bytes());
-  payload.read(0, payload.whole(), ours);
+  request.keep(payload, (turn.rank() + 1) % turn.size());
   for (int peer = 0; peer < turn.size(); ++peer) {
     if (peer == turn.rank()) continue;
     request.receive_in_collective(turn, peer);
-    request.send_in_collective(turn, peer, {ours, payload.bytes()});
+    request.send_in_collective(turn, peer, payload.bytes());
   }
 }
 
 void fold_from_everyone(const Turn& turn, const Payload& payload, Fold fold,
                         const Request& request) {
   std::vector<const std::byte*> terms;
-  for (const Claim& claim : request.claims) terms.push_back(claim.letter.front().data.data());
+  for (const Claim& claim : request.claims) terms.push_back(claim.letter.front().cargo.data());
   terms.insert(terms.begin() + turn.rank(), request.memory.front().data());
   fold_range(payload, payload.whole(), terms, 0, fold);
 }

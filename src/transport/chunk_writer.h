@@ -21,6 +21,8 @@
 
 namespace jaxmpi {
 
+// It streams if that takes at most `kPercent` of the time.
+template <unsigned kPercent>
 class ChunkWriter {
  public:
   // So much of the next chunk is in our own cache, where nothing is quicker than an ordinary store.
@@ -46,8 +48,7 @@ class ChunkWriter {
   }
 
  private:
-  // Streaming must win clearly, as it also costs a near reader more.
-  using StreamingChoice = Choice<8, 67>;
+  using StreamingChoice = Choice<8, kPercent>;
   static constexpr std::size_t kSmallestStreamed = 2048;
 
   template <class Body>

@@ -44,6 +44,7 @@ Communicator::Communicator(const CommunicatorParts& parts)
       leaders_(parts.leaders),
       crowded_(parts.crowded),
       can_lend_(parts.can_lend),
+      spools_(parts.spools),
       first_tag_(parts.first_tag),
       group_(std::make_shared<Group>(
           parts.id, parts.rank, parts.members.empty() ? std::vector(size(), -1) : parts.members,

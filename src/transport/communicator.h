@@ -41,7 +41,8 @@ struct CommunicatorParts {
   std::int64_t id = 0;         // the same on all ranks
   std::vector<int> members{};  // as the watch numbers them; empty if there is none
   bool has_collectives = true;
-  bool can_lend = false;  // the ranks of this node can read each other's memory
+  bool can_lend = false;             // the ranks of this node can read each other's memory
+  std::vector<std::byte*> spools{};  // one for each rank of the node, or none
 };
 
 // Whether two nodes swap data in short pieces. MPI's own collective is kept unless it clearly
@@ -77,6 +78,9 @@ class Communicator {
     return shares_memory ? topology_.node_rank_of(peer) : -1;
   }
 
+  // By lane index. Empty if the ranks of this node cannot open each other's.
+  std::span<std::byte* const> spools() const { return spools_; }
+
   Lane& lane() { return *lane_; }
   Group& group() const { return *group_; }
   Mailbox& mailbox() { return *mailbox_; }
@@ -107,6 +111,7 @@ class Communicator {
   mpi::Handle leaders_;
   bool crowded_;
   bool can_lend_;
+  std::vector<std::byte*> spools_;
   int first_tag_;
   std::shared_ptr<Group> group_;
   Ledger ledger_;

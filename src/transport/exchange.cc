@@ -206,7 +206,7 @@ Ticket start_exchange(Turn& turn, std::span<const Transfer> sends,
       const Transfer& send = sends[index];
       std::byte* packed = request.allocate(send.bytes);
       packer.pack(index, 0, {packed, send.bytes});
-      request.send_in_collective(turn, send.peer, {packed, send.bytes});
+      request.send_in_collective(turn, send.peer, send.bytes);
     }
   });
 }
@@ -220,7 +220,7 @@ void finish_exchange(Turn& turn, Ticket ticket, std::span<const Transfer> receiv
     fail("this request was started for other arrays");
   }
   for (std::size_t index = 0; const Claim& claim : request.claims) {
-    packer.unpack(index++, 0, {claim.letter.front().data.data(), bytes_of(claim)});
+    packer.unpack(index++, 0, {claim.letter.front().cargo.data(), bytes_of(claim)});
   }
 }
 

@@ -39,11 +39,19 @@ bool Inbox::shelve_from_lane(int source) {
     const std::optional<Header> header = header_in_lane(source, message);
     if (!header) return false;  // an earlier one is coming through MPI
     letter = &shelve(*header);
-    letter->data.reserve(letter->bytes());
-    data = data.subspan(sizeof(Envelope));
+    if (SpoolLetter::is(data)) {
+      letter->cargo.spooled = spool::Block::take_over(communicator_.spools()[index],
+                                                      read_as<SpoolLetter>(data.data()).place);
+      letter->filled = letter->bytes();
+    } else {
+      letter->cargo.own.reserve(letter->bytes());
+      data = data.subspan(sizeof(Envelope));
+    }
   }
-  cache::copy(letter->data.data() + letter->filled, data.data(), data.size());
-  letter->filled += data.size();
+  if (!letter->cargo.spooled) {
+    cache::copy(letter->cargo.data() + letter->filled, data.data(), data.size());
+    letter->filled += data.size();
+  }
   if (letter->is_complete()) letter = nullptr;
   lane_->release(index);
   return true;
@@ -65,7 +73,7 @@ bool Inbox::shelve_from_mpi() {
   letter.has_parcel = letter.bytes() > kMpiLetterBytes;
   if (!letter.has_parcel) {
     letter.filled = letter.bytes();
-    std::memcpy(letter.data.reserve(letter.filled), mpi_letter_.data() + sizeof header,
+    std::memcpy(letter.cargo.own.reserve(letter.filled), mpi_letter_.data() + sizeof header,
                 letter.filled);
   }
   return true;
@@ -75,6 +83,18 @@ bool Inbox::is_time_to_ask_mpi(int source, bool spinning) {
   const bool may_be_remote = source == kAnySource ? communicator_.topology().node_count() > 1
                                                   : communicator_.lane_index(source) < 0;
   return may_be_remote || !settings.node_local || !spinning || ++fruitless_searches_ % 64 == 0;
+}
+
+spool::Block Inbox::copy_to_spool(int reader, const Payload& payload) {
+  const bool can_read = settings.node_local && !communicator_.spools().empty() &&
+                        reader != communicator_.rank() && communicator_.lane_index(reader) >= 0;
+  if (!can_read || sizeof(Envelope) + payload.bytes() <= lane_->inline_bytes()) return {};
+  spool::Block block = spool::Block::allocate(payload.bytes());
+  if (block) {
+    spool_writer_.write(payload.bytes(),
+                        [&](auto copy) { payload.read(0, payload.whole(), block.data(), copy); });
+  }
+  return block;
 }
 
 void Inbox::fetch(Letter& letter, std::byte* to) {
@@ -87,7 +107,7 @@ bool Inbox::fill(Letter& letter) {
   if (letter.is_complete()) return false;
   if (!letter.has_parcel) return shelve_from_lane(letter.source());
   if (!letter.parcel.started()) {
-    fetch(letter, letter.data.reserve(letter.bytes()));
+    fetch(letter, letter.cargo.own.reserve(letter.bytes()));
     return true;
   }
   if (!letter.parcel.advance()) return false;

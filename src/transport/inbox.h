@@ -47,6 +47,9 @@ class Inbox {
   // The header of the message that is next from `source`, if its start is what the lane holds.
   std::optional<Header> header_in_lane(int source, const Lane::Message& message);
 
+  // Empty if the spool is full, `reader` cannot see it, or the lane is quicker.
+  spool::Block copy_to_spool(int reader, const Payload& payload);
+
   // Starts to receive the letter's parcel at `to`.
   void fetch(Letter& letter, std::byte* to);
   void count_as_received(const Header& header) const {
@@ -79,6 +82,7 @@ class Inbox {
 
   Communicator& communicator_;
   std::optional<Lane> lane_;
+  ChunkWriter<90> spool_writer_;
   std::list<Letter> shelf_;
   std::list<Claim*> claims_;      // that no letter has matched
   std::vector<Letter*> filling_;  // by lane index: the letter whose rest is still arriving

@@ -47,7 +47,7 @@ class Lane {
 
   // A chunk that no peer is reading, or null. It is the caller's until the next claim.
   std::byte* try_claim();
-  ChunkWriter& writer() { return writer_; }
+  auto& writer() { return writer_; }
 
   bool can_post(int peer) {
     Peer& to = peers_[peer];
@@ -206,7 +206,7 @@ class Lane {
   Rings rings_;
   std::uint64_t posts_ = 0;
   std::span<const std::byte> next_slot_;  // what the next post is likely to write
-  ChunkWriter writer_;
+  ChunkWriter<67> writer_;  // streaming must win clearly, as it also costs a near reader more
 };
 
 }  // namespace jaxmpi

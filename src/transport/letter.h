@@ -1,9 +1,10 @@
 // What a point-to-point message is made of.
 //
 // A message is a letter, which holds its envelope and its first bytes, and then the rest. Within a
-// node all of it streams through a lane. To other nodes, and when the lane cannot take it, the
-// letter is one MPI message and the rest is a parcel that follows under its own tag. Letters are
-// numbered for each pair of ranks, so the two routes keep one order.
+// node all of it streams through a lane, or the letter says where it lies in the sender's spool. To
+// other nodes, and when the lane cannot take it, the letter is one MPI message and the rest is a
+// parcel that follows under its own tag. Letters are numbered for each pair of ranks, so the two
+// routes keep one order.
 #pragma once
 
 #include <chrono>
@@ -13,6 +14,7 @@
 
 #include "transport/communicator.h"
 #include "transport/payload.h"
+#include "transport/spool.h"
 
 namespace jaxmpi {
 
@@ -43,6 +45,7 @@ struct Address {
 struct Terms {
   bool is_lent = false;      // the input stays as it is until MPI has sent it, so it needs no copy
   bool is_answered = false;  // it also receives from that peer, so it cannot run far ahead
+  const spool::Block* spooled = nullptr;  // the input is this block
 };
 
 struct Envelope {
@@ -56,6 +59,17 @@ struct Envelope {
   }
   // Both ends know it, so a derivative finds its place whatever the order in which they ask.
   int derivative_tag() const { return static_cast<int>(number % (1U << 31U)); }
+};
+
+// It is shorter than the first part of a message that streams.
+struct SpoolLetter {
+  Envelope envelope;
+  spool::Block::Place place;
+
+  static bool is(std::span<const std::byte> start) {
+    return start.size() == sizeof(SpoolLetter) &&
+           read_as<Envelope>(start.data()).bytes > sizeof place;
+  }
 };
 
 // What a call learns of its messages.
@@ -120,11 +134,19 @@ class Parcel {
   std::size_t finished_ = 0;
 };
 
-// A message that is kept in memory of our own until its receive takes it.
+// The memory of a message.
+struct Cargo {
+  spool::Block spooled{};
+  Buffer own{};  // if it has no block
+
+  std::byte* data() const { return spooled ? spooled.data() : own.data(); }
+};
+
+// A message that is kept until its receive takes it.
 struct Letter {
   Header header;
   bool has_parcel = false;
-  Buffer data{};
+  Cargo cargo{};
   std::size_t filled = 0;
   Parcel parcel{};
 

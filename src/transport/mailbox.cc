@@ -61,7 +61,7 @@ Receipt Mailbox::finish(Turn& turn, Ticket ticket, const Payload& incoming, Addr
   } else {
     const Letter& letter = request.claims.front().letter.front();
     if (!letter.header.fits(incoming)) letter.header.refuse(incoming);
-    incoming.write(0, incoming.whole(), letter.data.data());
+    incoming.write(0, incoming.whole(), letter.cargo.data());
     receipt = letter.header.receipt();
   }
   receipt.sent_derivative_tag = request.sent_derivative_tag;

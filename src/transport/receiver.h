@@ -106,7 +106,8 @@ class Receiver {
     const Lane::Message message = inbox_.lane().peek(communicator_.lane_index(source));
     if (!message) return false;
     const std::optional<Header> header = inbox_.header_in_lane(source, message);
-    if (header && !inbox_.is_claimed(*header) && accept(*header, State::kInLane)) {
+    if (header && !SpoolLetter::is(message.data) && !inbox_.is_claimed(*header) &&
+        accept(*header, State::kInLane)) {
       inbox_.traffic(source).arrived.add(1);
       skipped_ = sizeof(Envelope);
       take(waiting);
@@ -141,7 +142,7 @@ class Receiver {
       return true;
     }
     if (!letter.is_complete()) return inbox_.fill(letter);
-    if (fits_ && !is_in_mpi()) payload_.write(0, payload_.whole(), letter.data.data());
+    if (fits_ && !is_in_mpi()) payload_.write(0, payload_.whole(), letter.cargo.data());
     inbox_.shelf().erase(letter_);
     return finish();
   }

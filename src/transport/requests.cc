@@ -15,18 +15,28 @@ constexpr std::size_t kMostRequests = 16384;  // fewer than there are tags for p
 
 // The thread may share a core with the computation, so it looks in briefly and does not spin.
 constexpr std::chrono::microseconds kPeriod{200};
+// Looking in that often takes a tenth of a core, and spooled messages need no help.
+constexpr std::chrono::microseconds kQuietPeriodOnNode{2000};
 constexpr int kMostStepsInRound = 64;
 // Waking it costs more than a short exchange, so it stays up between the steps of a loop.
 constexpr int kRoundsBeforeRest = 50;
 
 }  // namespace
 
-void Request::send_in_collective(Turn& turn, int peer, std::span<const std::byte> data) {
-  Leaf leaf{data.data(), nullptr, data.size()};
+void Request::keep(const Payload& payload, int reader) {
+  Cargo& cargo = memory.emplace_back(inbox.copy_to_spool(reader, payload));
+  if (!cargo.spooled) payload.read(0, payload.whole(), cargo.own.reserve(payload.bytes()));
+}
+
+void Request::send_in_collective(Turn& turn, int peer, std::size_t bytes) {
+  const Cargo& cargo = memory.back();
+  Leaf leaf{cargo.data(), nullptr, bytes};
   const bool is_answered =
       std::ranges::any_of(claims, [peer](const Claim& claim) { return claim.from.peer == peer; });
   send(turn, Channel::kCollective, Payload(leaf), {peer, turn.tag()},
-       {.is_lent = true, .is_answered = is_answered});
+       {.is_lent = true,
+        .is_answered = is_answered,
+        .spooled = cargo.spooled ? &cargo.spooled : nullptr});
 }
 
 void Request::receive_in_collective(const Turn& turn, int peer) {
@@ -160,8 +170,11 @@ bool Requests::advance(bool spinning) {
 
 void Requests::keep_moving() {
   ask_for_prompt_wakeups();
-  while (!closing_) {
-    std::this_thread::sleep_for(kPeriod);
+  const bool spans_nodes = inbox_.communicator().topology().node_count() > 1;
+  const auto quiet_period = spans_nodes ? kPeriod : kQuietPeriodOnNode;
+  for (auto period = quiet_period; !closing_;) {
+    std::this_thread::sleep_for(period);
+    period = quiet_period;
     Lock lock(mutex_, std::try_to_lock);
     if (!lock) continue;  // whoever has it moves the requests on
     try {
@@ -171,7 +184,9 @@ void Requests::keep_moving() {
       failure_ = std::current_exception();
       return;
     }
-    if (moving_.empty() && ++idle_rounds_ == kRoundsBeforeRest) {
+    if (!moving_.empty()) {
+      period = kPeriod;
+    } else if (++idle_rounds_ == kRoundsBeforeRest) {
       wake_.wait(lock, [&] { return idle_rounds_ == 0 || closing_; });
     }
   }

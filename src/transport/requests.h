@@ -31,7 +31,7 @@ struct Request {
   std::vector<Shipment> shipments{};
   std::list<Claim> claims{};
   Parcel collectives{};
-  std::vector<Buffer> memory{};
+  std::vector<Cargo> memory{};
   // Hands `collectives` to MPI. That waits for the handshake, if any, and for earlier requests.
   std::function<void(Request&)> launch{};
   std::unique_ptr<Handshake> handshake{};
@@ -40,10 +40,12 @@ struct Request {
   void receive(Channel channel, Address from) {
     inbox.add(claims.emplace_back(Claim{from, channel}));
   }
-  // The data must be the request's own. Receives go first.
-  void send_in_collective(Turn& turn, int peer, std::span<const std::byte> data);
+  // Sends the start of what was allocated last. Receives go first.
+  void send_in_collective(Turn& turn, int peer, std::size_t bytes);
   void receive_in_collective(const Turn& turn, int peer);
-  std::byte* allocate(std::size_t bytes) { return memory.emplace_back().reserve(bytes); }
+  std::byte* allocate(std::size_t bytes) { return memory.emplace_back().own.reserve(bytes); }
+  // Allocates a copy of the inputs, if possible where `reader` can see it.
+  void keep(const Payload& payload, int reader);
 
   bool advance(bool spinning);
   bool done() const;

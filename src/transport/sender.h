@@ -27,7 +27,7 @@ class Sender {
     }
     if (to.peer == turn.rank()) {
       Letter& letter = inbox.shelve(header_);
-      payload.read(0, payload.whole(), letter.data.reserve(payload.bytes()));
+      payload.read(0, payload.whole(), letter.cargo.own.reserve(payload.bytes()));
       letter.filled = payload.bytes();
       return;
     }
@@ -91,11 +91,11 @@ class Sender {
     return true;
   }
 
-  // Sends without waiting. A message that would have to stream through the lane goes through MPI,
-  // so that it holds up no later one.
+  // Sends without waiting. No message streams through the lane, where it would hold up later ones.
   Shipment send_off() && {
-    const bool fits = lane_index_ >= 0 && payload_.bytes() <= room_after(sizeof(Envelope));
-    if (!done() && !(fits && post())) start_through_mpi();
+    const bool is_near = lane_index_ >= 0 && inbox_.lane().can_post(lane_index_);
+    const bool fits = is_near && payload_.bytes() <= room_after(sizeof(Envelope));
+    if (!done() && !(is_near && post_spooled()) && !(fits && post())) start_through_mpi();
     return std::move(shipment_);
   }
 
@@ -128,6 +128,18 @@ class Sender {
     lane.writer().write(range.size(), [&](auto copy) { read(range, chunk + header, copy); });
     lane.post(lane_index_, label(), {chunk, header + range.size()}, /*is_only_use=*/true);
     count_as_sent(range.size());
+    return true;
+  }
+
+  bool post_spooled() {
+    spool::Block copy;
+    if (terms_.spooled == nullptr) copy = inbox_.copy_to_spool(shipment_.peer, payload_);
+    const spool::Block& block = terms_.spooled != nullptr ? *terms_.spooled : copy;
+    if (!block) return false;
+    const SpoolLetter letter{header_.envelope, block.share()};
+    inbox_.lane().post(lane_index_, label(), std::as_bytes(std::span(&letter, 1)),
+                       /*is_only_use=*/true);
+    count_as_sent(payload_.bytes());
     return true;
   }
 

@@ -184,6 +184,38 @@ TEST(SharedMemory, MixedCallsGiveRightResults) {
   }
 }
 
+// Each rank chooses for itself how it sends and receives.
+TEST(SharedMemory, SpooledMessagesMixWithStreams) {
+  if (spool::open(spool::our_name()) == nullptr) GTEST_SKIP() << "there is no spool";
+  on_threads(3, kChunkBytes, [](Communicator& communicator) {
+    const int rank = communicator.rank();
+    const Address to{(rank + 1) % 3, 0};
+    const Address from{(rank + 2) % 3, 0};
+    Mailbox& mailbox = communicator.mailbox();
+    std::mt19937 random(rank);
+    for (std::uint64_t call = 0; call < 300; ++call) {
+      dawdle(random);
+      const std::size_t count = std::array{2, 3, 300, 3000}[mix(call, 0) % 4];
+      const Words input = words_of(3 * call + rank, count);
+      Words output(count);
+      Leaf leaf = leaf_of(input, output, count);
+      const Payload payload(leaf);
+      Turn turn(communicator, {}, Turn::Kind::kPointToPoint);
+      Receipt receipt;
+      if (const auto way = random() % 3; way == 0) {
+        mailbox.send_and_receive(turn, Channel::kUser, payload, to, payload, from);
+      } else if (way == 1) {
+        const Ticket ticket = mailbox.start(turn, Channel::kUser, payload, to, from, receipt);
+        mailbox.finish(turn, ticket, payload, from);
+      } else {
+        mailbox.finish(turn, mailbox.start(turn, Channel::kUser, payload, to, {}, receipt), {}, {});
+        mailbox.send_and_receive(turn, Channel::kUser, {}, {}, payload, from);
+      }
+      EXPECT_EQ(output, words_of(3 * call + from.peer, count)) << "call " << call;
+    }
+  });
+}
+
 // Which ranks work in place, and so cannot lend, changes from call to call.
 TEST(SharedMemory, LoansMixWithChunks) {
   if (!TrialLoan::ours().works()) GTEST_SKIP() << "this system forbids process_vm_readv";

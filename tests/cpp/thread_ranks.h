@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "transport/communicator.h"
+#include "transport/spool.h"
 
 namespace jaxmpi {
 
@@ -18,6 +19,7 @@ inline void on_threads(int ranks, std::size_t chunk_bytes,
   parts.chunk_bytes = chunk_bytes;
   parts.crowded = true;
   parts.can_lend = TrialLoan::ours().works();
+  if (std::byte* spool = spool::open(spool::our_name())) parts.spools.assign(ranks, spool);
   for (auto& segment : window) parts.segments.push_back(segment.data());
   std::vector<std::jthread> threads;
   for (; parts.rank < ranks; ++parts.rank) {

@@ -54,6 +54,26 @@ def test_random_messages_match_in_the_order_of_their_starts(seed):
             assert_same(request.wait(), expected)
 
 
+@pytest.mark.parametrize(("count", "size"), [(300, 500), (5, 4 << 20)], ids=["many", "large"])
+def test_more_is_sent_than_the_spool_holds(count, size):
+    x = of_rank(0, size)
+    sends = [jm.isend(x + (R + index), RIGHT) for index in range(count)]
+    for index in range(count):
+        assert np.array_equal(jm.recv(x, LEFT), x + (LEFT + index))
+    for request in sends:
+        request.wait()
+
+
+def test_nobody_spools_if_one_rank_cannot_open_the_others(monkeypatch):
+    if jm.world.node_rank == 0:
+        monkeypatch.setattr(jm._core, "open_spool", lambda *_: 0)
+    comm, x = jm.world.dup(), of_rank(R, 100_000)
+    assert not comm.node.spools
+    requests = jm.isend(x, RIGHT, comm=comm), jm.irecv(x, LEFT, comm=comm)
+    assert_same([request.wait() for request in requests], [None, of_rank(LEFT, 100_000)])
+    comm.free()
+
+
 def test_a_blocking_receive_leaves_an_earlier_one_its_message():
     status = MPI.Status()
     first = jm.irecv(jax.ShapeDtypeStruct((), jnp.int32), status=status)
