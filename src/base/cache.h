@@ -1,4 +1,4 @@
-// Ways to steer the processor's caches. None changes a result.
+// Ways to steer the processor's caches, and copies that do. None changes a result.
 #pragma once
 
 #if defined(__x86_64__)
@@ -46,10 +46,28 @@ inline void finish_loads() {
 #endif
 }
 
+// The targets need no alignment.
+template <class... Targets>
+void copy_line(const std::byte* from, Targets... targets) {
+  using HalfLine [[gnu::vector_size(kCacheLine / 2), gnu::aligned(1), gnu::may_alias]] = char;
+  const HalfLine low = reinterpret_cast<const HalfLine*>(from)[0];
+  const HalfLine high = reinterpret_cast<const HalfLine*>(from)[1];
+  for (std::byte* to : {targets...}) {
+    reinterpret_cast<HalfLine*>(to)[0] = low;
+    reinterpret_cast<HalfLine*>(to)[1] = high;
+  }
+}
+
+// Intel's Xeons from Skylake to Cooper Lake. There, a loop that fetches ahead takes a quarter less
+// time than memcpy's string instruction, and less than streaming too.
+extern const bool kIsSkylake;
+void copy_fetching_ahead(std::byte* to, const std::byte* from, std::size_t bytes);
+
 // Past 2 KiB, memcpy uses a string instruction. On Zen 3, that is 15 times slower if the target
 // lies 1 to 31 bytes further into its page than the source.
 inline constexpr auto copy = [](std::byte* to, const std::byte* from, std::size_t bytes) {
   std::size_t step = 2048;
+  if (bytes > step && kIsSkylake) return copy_fetching_ahead(to, from, bytes);
   const auto lead = reinterpret_cast<std::uintptr_t>(to) - reinterpret_cast<std::uintptr_t>(from);
   if (bytes > step && (lead - 1) % 4096 < 31) [[unlikely]] {
     asm("" : "+r"(step));  // or the compiler would use that instruction itself

@@ -253,7 +253,7 @@ void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends,
 }
 
 void Node::take_and_send(const Payload& payload, const Pattern& pattern, bool sends) {
-  if (!sends || !output_is_cold(payload, pattern, size_)) {
+  if (!sends || cache::kIsSkylake || !output_is_cold(payload, pattern, size_)) {
     return move_with(payload, pattern, sends, cache::copy);
   }
   move_with(payload, pattern, sends, cache::stream);

@@ -85,17 +85,18 @@ void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
   if (stays_on(node, op)) return node.reduce(payload, fold, node.all());
 
   reduce_in_pieces(turn, payload, {kOneBlock, kOneBlock}, fold.divisor, [&](const Leaf& piece) {
-    const bool swaps = !op.user_defined && is_swap_of_two_nodes(node, piece.bytes);
-    if (swaps && node.size() == 1)
-      return fold_with_other_node(turn, node, piece.input, piece, op.reduction);
-    reduce_to_leader(node, piece, op);
-    if (node.leads() && swaps) {
-      const Leaf ours{piece.output, piece.output, piece.bytes, piece.dtype};
-      fold_with_other_node(turn, node, ours.input, ours, op.reduction);
-    } else if (node.leads()) {
+    const bool is_alone = node.size() == 1;
+    if (!is_alone) reduce_to_leader(node, piece, op);
+    const Leaf ours{is_alone ? piece.input : piece.output, piece.output, piece.bytes, piece.dtype};
+    const auto swap = [&] { fold_with_other_node(turn, node, ours.input, ours, op.reduction); };
+    const auto call_mpi = [&] {
+      if (is_alone) reduce_to_leader(node, piece, op);
       const auto [count, type, mpi_op] = Typed(piece, op);
       turn.call_mpi(mpi::library().allreduce, mpi::library().in_place(), piece.output, count, type,
                     mpi_op, node.leaders());
+    };
+    if (node.leads()) {
+      op.user_defined ? call_mpi() : swap_if_quicker(turn, node, piece.bytes, swap, call_mpi);
     }
     node.pass_on(piece.output, piece.bytes, node.fan_out(0));
   });

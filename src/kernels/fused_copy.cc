@@ -7,22 +7,23 @@
 namespace jaxmpi {
 namespace {
 
-void to_both(std::byte* near, std::byte* far, const std::byte* from, std::size_t bytes) {
+void to_both(std::byte* chunk, std::byte* output, const std::byte* from, std::size_t bytes) {
   constexpr std::size_t kDistance = 1024;
   std::size_t at = 0;
   for (; at + kCacheLine <= bytes; at += kCacheLine) {
     __builtin_prefetch(from + at + kDistance);
-    __builtin_prefetch(far + at + kDistance);
-    copy_line(from + at, near + at, far + at);
+    __builtin_prefetch(output + at + kDistance);
+    cache::fetch_for_writing(chunk + at + kDistance, kCacheLine);
+    cache::copy_line(from + at, chunk + at, output + at);
   }
-  std::memcpy(near + at, from + at, bytes - at);
-  std::memcpy(far + at, from + at, bytes - at);
+  std::memcpy(chunk + at, from + at, bytes - at);
+  std::memcpy(output + at, from + at, bytes - at);
 }
 
 void refilling(std::byte* to, Refill refill, std::byte* kept) {
   const auto write = [](std::byte* line, const std::byte* from) {
     __builtin_prefetch(line + Refill::kDistance);
-    copy_line(from, line);
+    cache::copy_line(from, line);
   };
   refill.run([&](std::size_t at) {
     write(to + at, refill.chunk + at);
@@ -35,8 +36,8 @@ const auto kRefilling = compiled_for<&refilling>(best_instruction_set());
 
 }  // namespace
 
-void copy_to_both(std::byte* near, std::byte* far, const std::byte* from, std::size_t bytes) {
-  kToBoth(near, far, from, bytes);
+void copy_to_both(std::byte* chunk, std::byte* output, const std::byte* from, std::size_t bytes) {
+  kToBoth(chunk, output, from, bytes);
 }
 
 void copy_and_refill(std::byte* to, Refill refill, std::byte* kept) {

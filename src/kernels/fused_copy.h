@@ -3,24 +3,12 @@
 
 #include <cstddef>
 
-#include "base/bytes.h"
+#include "base/cache.h"
 
 namespace jaxmpi {
 
-// The targets need no alignment.
-template <class... Targets>
-void copy_line(const std::byte* from, Targets... targets) {
-  using HalfLine [[gnu::vector_size(kCacheLine / 2), gnu::aligned(1), gnu::may_alias]] = char;
-  const HalfLine low = reinterpret_cast<const HalfLine*>(from)[0];
-  const HalfLine high = reinterpret_cast<const HalfLine*>(from)[1];
-  for (std::byte* to : {targets...}) {
-    reinterpret_cast<HalfLine*>(to)[0] = low;
-    reinterpret_cast<HalfLine*>(to)[1] = high;
-  }
-}
-
-// No two of the three overlap. `near` should be in cache, and `far` need not be.
-void copy_to_both(std::byte* near, std::byte* far, const std::byte* from, std::size_t bytes);
+// No two of the three overlap.
+void copy_to_both(std::byte* chunk, std::byte* output, const std::byte* from, std::size_t bytes);
 
 // Overwrites a chunk that has arrived with what is to leave next, each line as soon as it is read.
 struct Refill {
@@ -34,10 +22,11 @@ struct Refill {
   template <class Read>
   void run(Read read) const {
     for (std::size_t at = 0; at < bytes; at += kCacheLine) {
-      __builtin_prefetch(chunk + at + kDistance);
+      // Fetched only for reading, the line would cross twice on Intel's processors.
+      cache::fetch_for_writing(chunk + at + kDistance, kCacheLine);
       __builtin_prefetch(from + at + kDistance);
       read(at);
-      copy_line(from + at, chunk + at);
+      cache::copy_line(from + at, chunk + at);
     }
   }
 };

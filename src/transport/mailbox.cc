@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "mpi/pieces.h"
 #include "transport/receiver.h"
 #include "transport/sender.h"
 
@@ -10,14 +11,23 @@ namespace jaxmpi {
 Mailbox::Mailbox(Communicator& communicator, std::optional<Lane> lane)
     : inbox_(communicator, std::move(lane)), lane_was_full_(communicator.topology().node_size()) {}
 
+SwapChoice* Mailbox::choice_of_pieces(int peer, std::size_t bytes) {
+  const bool matters = bytes > mpi::kShortPieceBytes && peer != kNobody &&
+                       inbox_.communicator().lane_index(peer) < 0;
+  return matters ? &piece_choices_[{peer, bytes}] : nullptr;
+}
+
 Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& outgoing, Address to,
                                   const Payload& incoming, Address from) {
   const bool in_place =
       std::any_of(outgoing.leaves().begin(), outgoing.leaves().end(),
                   [](const Leaf& leaf) { return leaf.bytes != 0 && leaf.input == leaf.output; });
   const Requests::Lock lock = requests_.lock_if_any();
-  Sender sender(inbox_, turn, outgoing, channel, to,
-                {.is_lent = !in_place, .is_answered = to.peer == from.peer});
+  SwapChoice* pieces = to.peer == from.peer ? choice_of_pieces(to.peer, outgoing.bytes()) : nullptr;
+  const std::uint64_t start = pieces != nullptr ? ticks() : 0;
+  Sender sender(
+      inbox_, turn, outgoing, channel, to,
+      {.is_lent = !in_place, .is_answered = pieces != nullptr && pieces->takes_other_way()});
   Receiver receiver(inbox_, incoming, channel, from, sender, in_place);
   for (Turn::Wait waiting(turn); !sender.done() || !receiver.done();) {
     const bool sender_rests = receiver.may_relay() && waiting.spinning();
@@ -34,6 +44,7 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
       receiver.describe(wait);
     });
   }
+  if (pieces != nullptr) pieces->finish_turn([&] { return ticks() - start; });
   Receipt receipt = receiver.result();
   receipt.sent_derivative_tag = sender.derivative_tag();
   return receipt;

@@ -1,6 +1,7 @@
 // Tagged point-to-point messages, matched in MPI's order, over shared memory and MPI together.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <vector>
@@ -33,9 +34,13 @@ class Mailbox {
   }
 
  private:
+  // Whether a swap with `peer` goes in short pieces. Null unless it is long and leaves the node.
+  SwapChoice* choice_of_pieces(int peer, std::size_t bytes);
+
   Inbox inbox_;
   Requests requests_{inbox_};
   std::vector<bool> lane_was_full_;
+  std::map<std::pair<int, std::size_t>, SwapChoice> piece_choices_;
   std::set<int> awaited_;  // peers with a receive started since the last send to them was
 };
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/fused_copy.h"
+#include "kernels/instruction_set.h"
 
 namespace jaxmpi {
 namespace {
@@ -24,6 +25,10 @@ TEST(Cache, CopiesExactlyAtEveryDistanceWithinAPage) {
       cache::copy(&found[to], found.data(), bytes);
       std::copy_n(start.data(), bytes, &expected[to]);
       ASSERT_EQ(found, expected) << bytes << " bytes to " << to;
+      if (best_instruction_set() == InstructionSet::kPortable) continue;
+      found = start;
+      cache::copy_fetching_ahead(&found[to], found.data(), bytes);
+      ASSERT_EQ(found, expected) << bytes << " bytes to " << to << ", fetching ahead";
     }
   }
 }
