@@ -51,12 +51,14 @@ conda_create() {
 # The build has an environment of its own, as it needs the oldest jaxlib. pip's would be new each
 # time, and so would every object file.
 make_builder() {
+  local lines requirements
   make_venv "$builder"
-  "$builder/bin/python" -c '
+  lines=$("$builder/bin/python" -c '
 import sys, tomllib
 print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], "cmake>=4.4", "ninja", sep="\n")
-' <"$root/pyproject.toml" >"$builder/requirements.txt"
-  pip_in "$builder/bin/python" install --no-compile --requirement "$builder/requirements.txt"
+' <"$root/pyproject.toml")
+  readarray -t requirements <<<"$lines"
+  pip_in "$builder/bin/python" install --no-compile "${requirements[@]}"
 }
 
 # build_wheel [OPTION OF pip wheel...]

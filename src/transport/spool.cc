@@ -4,12 +4,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <filesystem>
-#include <format>
+#include <array>
 #include <map>
 #include <mutex>
 #include <random>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/bytes.h"
@@ -18,7 +18,7 @@
 namespace jaxmpi::spool {
 namespace {
 
-std::string title_of(const Name& name) { return std::format("jaxmpi-{:016x}", name.number); }
+std::string title_of(const Name& name) { return "jaxmpi-" + std::to_string(name.number); }
 
 #ifdef __linux__
 int create_file(const Name& name) {
@@ -46,9 +46,11 @@ bool reserve(int, std::size_t, std::size_t) { return false; }
 #endif
 
 std::byte* map_theirs(const Name& name) {
-  const std::string path = std::format("/proc/{}/fd/{}", name.process, name.file);
-  std::error_code error;
-  if (!std::filesystem::read_symlink(path, error).native().contains(title_of(name))) return nullptr;
+  const std::string path =
+      "/proc/" + std::to_string(name.process) + "/fd/" + std::to_string(name.file);
+  std::array<char, 64> target{};
+  if (readlink(path.c_str(), target.data(), target.size() - 1) < 0) return nullptr;
+  if (!std::string_view(target.data()).contains(title_of(name))) return nullptr;
   const int file = ::open(path.c_str(), O_RDWR | O_CLOEXEC);
   if (file < 0) return nullptr;
   std::byte* memory = map_file(file);
