@@ -82,6 +82,7 @@ def _shared_memory() -> Iterator[Finding]:
         window = format_size(node.size * _core.segment_bytes(node.size, node.chunk_bytes))
         yield Fact("within a node", f"a shared window of {window} for each communicator")
         yield Fact("single copies", "allowed" if node.can_lend else "forbidden by the system")
+        yield Fact("requests", "through shared memory" if node.spools else "through MPI, if long")
 
 
 def _devices() -> Iterator[Finding]:
