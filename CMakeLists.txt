@@ -7,6 +7,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 option(JAXMPI_EXTENSION "Build the Python extension" ON)
+option(JAXMPI_UNITY "Compile the files of a folder together" ON)
 option(JAXMPI_TESTS "Build the C++ tests" OFF)
 
 set(CMAKE_CXX_STANDARD 23)
@@ -33,13 +34,18 @@ set_source_files_properties(src/kernels/reduce.cc PROPERTIES COMPILE_OPTIONS $<$
 # GCC would gather each vector through the stack, which takes three times as long.
 set_source_files_properties(src/kernels/transpose.cc PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
-# Most files take less time than these headers do. A compiler cache could not keep their objects.
-if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  target_precompile_headers(jaxmpi PUBLIC <algorithm> <chrono> <functional> <map> <memory> <mutex>
-                            <sstream> <thread> <vector>)
-  set_source_files_properties(src/fft/builtin_engine.cc src/kernels/reduce.cc src/kernels/transpose.cc
-                              PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-endif()
+# Most files take less time than the standard headers do, so those of a folder compile as one.
+# Files with options of their own stay apart.
+function(compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${JAXMPI_UNITY} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties("${source}" PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+compile_by_folder(jaxmpi)
 
 if(JAXMPI_EXTENSION)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
@@ -62,6 +68,7 @@ if(JAXMPI_EXTENSION)
   nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
   target_include_directories(_core SYSTEM PRIVATE "${JAXMPI_XLA_INCLUDE}")
   target_link_libraries(_core PRIVATE jaxmpi)
+  compile_by_folder(_core)
   install(TARGETS _core LIBRARY DESTINATION jaxmpi)
   include(src/device/sycl/build.cmake)
 endif()
@@ -72,9 +79,7 @@ if(JAXMPI_TESTS)
   add_executable(jaxmpi_tests ${test_sources})
   target_compile_options(jaxmpi_tests PRIVATE -O1)
   target_link_libraries(jaxmpi_tests PRIVATE jaxmpi GTest::gtest_main)
-  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-    target_precompile_headers(jaxmpi_tests PRIVATE <gtest/gtest.h> <random>)
-  endif()
+  compile_by_folder(jaxmpi_tests)
   enable_testing()
   add_test(NAME jaxmpi_tests COMMAND jaxmpi_tests)
 endif()

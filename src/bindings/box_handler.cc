@@ -131,7 +131,7 @@ void finish_halo(const Call& call) {
   });
 }
 
-bool run_on_device(const Call& call, device::Visit& visit) {
+bool run_box_exchange_on_device(const Call& call, device::Visit& visit) {
   auto& prepared = cached_plan<Prepared>(call, prepare);
   if (prepared.axes > links::kMostAxes) return false;
   links::Choice* choice = links::Choice::of(call.communicator, call.caller, visit.device());
@@ -147,9 +147,9 @@ bool run_on_device(const Call& call, device::Visit& visit) {
   return true;
 }
 
-const Handler<start_halo> kStart("jaxmpi_box_exchange_start");
-const Handler<finish_halo> kWait("jaxmpi_box_exchange_wait");
-const Handler<run_box_exchange> kHandler("jaxmpi_box_exchange", run_on_device);
+const Handler<start_halo> kHaloStart("jaxmpi_box_exchange_start");
+const Handler<finish_halo> kHaloWait("jaxmpi_box_exchange_wait");
+const Handler<run_box_exchange> kBoxExchange("jaxmpi_box_exchange", run_box_exchange_on_device);
 
 }  // namespace
 }  // namespace jaxmpi::bindings

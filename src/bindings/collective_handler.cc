@@ -158,7 +158,7 @@ void run_on_link(const links::Passage& passage, const Call& call, const Payload&
   // clang-format on
 }
 
-bool run_on_device(const Call& call, device::Visit& visit) {
+bool run_collective_on_device(const Call& call, device::Visit& visit) {
   // Before anything that depends on the call, so that a mistake is reported as it is on the host.
   links::Choice* choice = links::Choice::of(call.communicator, call.caller, visit.device());
   if (choice == nullptr || !has_device_form(call) || !is_worth_a_link(call, *choice)) return false;
@@ -195,9 +195,9 @@ void finish_collective(const Call& call) {
   });
 }
 
-const Handler<start_collective> kStart("jaxmpi_collective_start");
-const Handler<finish_collective> kWait("jaxmpi_collective_wait");
-const Handler<run_collective> kHandler("jaxmpi_collective", run_on_device);
+const Handler<start_collective> kCollectiveStart("jaxmpi_collective_start");
+const Handler<finish_collective> kCollectiveWait("jaxmpi_collective_wait");
+const Handler<run_collective> kAnyCollective("jaxmpi_collective", run_collective_on_device);
 
 }  // namespace
 }  // namespace jaxmpi::bindings

@@ -39,7 +39,7 @@ fft::TransformSpec spec_of(std::span<const std::int64_t> words) {
           .threads = static_cast<int>(words[7])};
 }
 
-fft::Transform prepare(const Call& call) {
+fft::Transform plan_transform(const Call& call) {
   const fft::TransformSpec spec = spec_of(call.attributes);
   if (spec.physical.ranks() != call.communicator.size()) {
     fail("this program was compiled for ", spec.physical.ranks(), " ranks, not ",
@@ -50,7 +50,7 @@ fft::Transform prepare(const Call& call) {
 
 // Operand: the block. Results: the transformed block and the workspace.
 void transform_block(const Call& call, Turn* turn) {
-  const auto& transform = cached_plan<fft::Transform>(call, prepare);
+  const auto& transform = cached_plan<fft::Transform>(call, plan_transform);
   const Array input = call.operand(0), output = call.result(0), workspace = call.result(1);
   if (input.bytes != transform.input_bytes() || output.bytes != transform.output_bytes() ||
       workspace.bytes < transform.workspace_bytes()) {
@@ -70,7 +70,7 @@ void run_fft(const Call& call) {
 // It takes no turn, so all devices of a process can be in it at once.
 void run_local_fft(const Call& call) { transform_block(call, nullptr); }
 
-const Handler<run_fft> kHandler("jaxmpi_fft");
+const Handler<run_fft> kFft("jaxmpi_fft");
 const Handler<run_local_fft> kLocalHandler("jaxmpi_local_fft");
 
 auto route_of(const Decomposition& layout, const std::vector<int>& axes, bool real,

@@ -72,9 +72,9 @@ void finish_message(const Call& call) {
 void fence(const Call& /*call*/) {}
 bool fence_on_device(const Call& /*call*/, device::Visit& /*visit*/) { return true; }
 
-const Handler<run_message> kHandler("jaxmpi_message");
-const Handler<start_message> kStart("jaxmpi_message_start");
-const Handler<finish_message> kWait("jaxmpi_message_wait");
+const Handler<run_message> kMessage("jaxmpi_message");
+const Handler<start_message> kMessageStart("jaxmpi_message_start");
+const Handler<finish_message> kMessageWait("jaxmpi_message_wait");
 const Handler<fence> kFence("jaxmpi_fence", fence_on_device);
 
 }  // namespace

@@ -14,7 +14,7 @@ void run_transpose(const Call& call) {
             static_cast<int>(number(3)));
 }
 
-const Handler<run_transpose> kHandler("jaxmpi_local_transpose");
+const Handler<run_transpose> kTranspose("jaxmpi_local_transpose");
 
 }  // namespace
 }  // namespace jaxmpi::bindings

@@ -21,7 +21,7 @@ void mark_place(const Call& call) {
   eager_place.store(integers(call.operand(0))[0], std::memory_order_relaxed);
 }
 
-const Handler<mark_place> kHandler("jaxmpi_place");
+const Handler<mark_place> kPlaceMark("jaxmpi_place");
 
 // Enters a call that mpi4py makes in the journal, so that it is checked like any other.
 std::uint64_t begin_collective(std::int64_t name, std::uint64_t signature, std::int64_t place,

@@ -12,10 +12,10 @@ namespace jaxmpi {
 namespace {
 
 // Small enough that most messages take several pieces.
-constexpr std::size_t kChunkBytes = 256;
+constexpr std::size_t kShortChunk = 256;
 
 void on_ranks(int ranks, const std::function<void(Turn&)>& body) {
-  on_threads(ranks, kChunkBytes, [&body](Communicator& communicator) {
+  on_threads(ranks, kShortChunk, [&body](Communicator& communicator) {
     Turn turn(communicator, {});
     body(turn);
   });
