@@ -5,15 +5,20 @@ all_suites=(cpp jobs devices ranks-1 ranks-2 ranks-3 ranks-4 two-nodes six-ranks
 suite_seconds=1200
 pytest=(-m pytest --quiet -p no:cacheprovider)
 
-# on_ranks N PYTEST-ARGUMENT...
-on_ranks() (
-  # Most of the time goes into compiling. Other releases may refuse the second flag.
+# Most of the time goes into compiling. Other releases may refuse the second flag.
+compile_quickly() {
+  local flags=--xla_backend_optimization_level=0
   if "$python" -c 'import jaxlib.version as v, sys; sys.exit(v.__version__[:5] != "0.10.")'; then
-    export XLA_FLAGS="--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false ${XLA_FLAGS:-}"
+    flags+=' --xla_cpu_use_fusion_emitters=false'
   fi
+  export XLA_FLAGS="$flags ${XLA_FLAGS:-}"
+}
+
+# on_ranks N PYTEST-ARGUMENT...
+on_ranks() {
   # Captured at the descriptor, the core's last words would end with the job.
   limited "$suite_seconds" "$python" -m jaxmpi run -n "$1" "${pytest[@]}" --capture=sys "${@:2}"
-)
+}
 
 run_suite() {
   case $1 in
@@ -31,6 +36,7 @@ run_suite() {
 # run_suites SUITE...: runs them all, whatever fails, and ends with a line for each.
 run_suites() (
   cd "$root" || exit
+  compile_quickly
   results=$(mktemp -d)
   trap 'rm -rf "$results"' EXIT
 
