@@ -4,6 +4,9 @@
 all_suites=(cpp jobs devices ranks-1 ranks-2 ranks-3 ranks-4 two-nodes six-ranks)
 suite_seconds=1200
 pytest=(-m pytest --quiet -p no:cacheprovider)
+# How JAX treats a call does not depend on the number of ranks. Three tell left from right.
+without_tracing=(--ignore=tests/ranks/test_{bad_input,compilation,transformations}.py)
+only_transport=("${without_tracing[@]}" --ignore=tests/ranks/test_derivatives.py)
 
 # Most of the time goes into compiling. Other releases may refuse the second flag.
 compile_quickly() {
@@ -24,11 +27,10 @@ run_suite() {
   case $1 in
     cpp) limited "$suite_seconds" "$local_dir/build/jaxmpi_tests" --gtest_brief=1 ;;
     jobs | devices) limited "$suite_seconds" "$python" "${pytest[@]}" "tests/$1" ;;
-    ranks-*) on_ranks "${1#ranks-}" tests/ranks ;;
-    two-nodes)
-      JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks \
-        --ignore=tests/ranks/test_{bad_input,compilation,derivatives,transformations}.py
-      ;;
+    ranks-[12]) on_ranks "${1#ranks-}" tests/ranks ;;
+    ranks-3) on_ranks 3 tests/ranks "${without_tracing[@]}" ;;
+    ranks-*) on_ranks "${1#ranks-}" tests/ranks "${only_transport[@]}" ;;
+    two-nodes) JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks "${only_transport[@]}" ;;
     six-ranks) on_ranks 6 tests/ranks/test_{decomposed,fft}.py -k random ;;
   esac
 }

@@ -70,6 +70,7 @@ void bind_mpi(const std::string& module_path, bool pointer_handles, std::intptr_
 
 std::vector<std::byte*> pointers_to(const std::vector<std::uintptr_t>& addresses) {
   std::vector<std::byte*> pointers;
+  pointers.reserve(addresses.size());
   for (const std::uintptr_t address : addresses) {
     pointers.push_back(reinterpret_cast<std::byte*>(address));
   }
