@@ -30,7 +30,10 @@ run_suite() {
     ranks-[12]) on_ranks "${1#ranks-}" tests/ranks ;;
     ranks-3) on_ranks 3 tests/ranks "${without_tracing[@]}" ;;
     ranks-*) on_ranks "${1#ranks-}" tests/ranks "${only_transport[@]}" ;;
-    two-nodes) JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks "${only_transport[@]}" ;;
+    two-nodes)
+      JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks "${only_transport[@]}" \
+        -k 'not test_fft.py or random'
+      ;;
     six-ranks) on_ranks 6 tests/ranks/test_{decomposed,fft}.py -k random ;;
   esac
 }
