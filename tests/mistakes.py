@@ -108,6 +108,14 @@ def request_that_nobody_awaits():
     jm.irecv(1.0)  # one
 
 
+@mistake(r"rank 1 exited with 1 of 2 messages from rank 0 unreceived.* float32\[900\] @one")
+def message_that_nobody_receives():
+    for _ in range(2 if R == 0 else 0):
+        jm.isend(jnp.ones(900), 1).wait()  # one
+    if R == 1:
+        jm.recv(jnp.ones(900), 0)
+
+
 @mistake(r"route float32\[rows,2\] @one; rank \d: route float32\[rows,900\]")
 def widths_of_rows_differ():
     jm.route(jnp.ones((9, 900 if R else 2)), [0] * 9, capacity=99)[1].block_until_ready()  # one

@@ -25,8 +25,9 @@ constexpr std::size_t kCacheOfRank = 4UZ << 20U;
 
 using Pointers = std::array<const std::byte*, Lane::kMostRanks>;
 
-// Then an ordinary store would fetch each line from memory only to overwrite it.
-bool output_is_cold(const Payload& payload, const Pattern& pattern, int ranks) {
+// If it is out of cache, an ordinary store would fetch each line from memory only to overwrite it.
+bool output_is_worth_streaming(const Payload& payload, const Pattern& pattern, int ranks) {
+  if (cache::kIsSkylake) return false;
   const bool reads_input = pattern.targets.size() > 0;
   const std::size_t read =
       reads_input ? (pattern.block_per_target ? pattern.targets.size() : 1) : 0;
@@ -253,7 +254,7 @@ void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends,
 }
 
 void Node::take_and_send(const Payload& payload, const Pattern& pattern, bool sends) {
-  if (!sends || cache::kIsSkylake || !output_is_cold(payload, pattern, size_)) {
+  if (!sends || !output_is_worth_streaming(payload, pattern, size_)) {
     return move_with(payload, pattern, sends, cache::copy);
   }
   move_with(payload, pattern, sends, cache::stream);

@@ -13,13 +13,13 @@ namespace jaxmpi::mpi {
 // once, and stay in cache.
 inline constexpr std::size_t kShortPieceBytes = 60UZ << 10U;
 inline constexpr std::size_t kShortPiecesInFlight = divide_up(1U << 20U, kShortPieceBytes);
+inline constexpr std::size_t kMostInShortPieces = 4UZ << 20U;
 
 // A late receiver's MPI has to keep short pieces. So they are only for a sender that also awaits a
 // message from its receiver, and cannot run far ahead.
 inline std::size_t piece_bytes(std::size_t message_bytes, bool is_answered) {
-  constexpr std::size_t kMostKeptByReceiver = 4UZ << 20U;
   const std::size_t limit = settings.mpi_message_bytes;
-  const bool may_be_short = is_answered && message_bytes <= kMostKeptByReceiver;
+  const bool may_be_short = is_answered && message_bytes <= kMostInShortPieces;
   return may_be_short ? std::min(limit, kShortPieceBytes) : limit;
 }
 

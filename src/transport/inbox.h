@@ -30,6 +30,11 @@ class Inbox {
   Communicator& communicator() const { return communicator_; }
   Lane& lane() { return *lane_; }
   Traffic& traffic(int peer) const { return communicator_.group().traffic[peer]; }
+  // Null for collectives, which the watch compares in another way.
+  Tally* tally(int peer, Channel channel) const {
+    if (channel == Channel::kCollective) return nullptr;
+    return &traffic(peer).tallies[is_derivative(channel) ? 1 : 0];
+  }
   std::list<Letter>& shelf() { return shelf_; }
 
   // Gives the letter to the oldest claim that it matches, or else keeps it on the shelf.
@@ -53,9 +58,7 @@ class Inbox {
   // Starts to receive the letter's parcel at `to`.
   void fetch(Letter& letter, std::byte* to);
   void count_as_received(const Header& header) const {
-    if (is_derivative(header.contents.channel)) {
-      traffic(static_cast<int>(header.source)).derivatives_received.add(1);
-    }
+    if (Tally* found = tally(header.source, header.contents.channel)) found->received.add(1);
   }
 
   // A claim must stay where it is until it is matched or withdrawn.

@@ -4,11 +4,10 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <random>
 #include <string>
 #include <system_error>
 
-#include "base/hash.h"
+#include "base/random.h"
 #include "mpi/library.h"
 
 namespace jaxmpi {
@@ -44,7 +43,7 @@ void Loan::copy_to(std::span<std::byte> room) const {
 }
 
 TrialLoan TrialLoan::ours() {
-  static const std::uint64_t kNumber = mix(std::random_device()(), std::random_device()());
+  static const std::uint64_t kNumber = random_number();
   return {Loan::of(&kNumber), kNumber};
 }
 

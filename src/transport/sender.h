@@ -21,9 +21,9 @@ class Sender {
                Contents::of(payload, channel),
                turn.rank()};
     traffic.sent.add(1);
-    if (is_derivative(channel)) {
-      traffic.derivatives_sent.add(1);
-      traffic.last_derivative_sent = turn.site();
+    if (Tally* tally = inbox.tally(to.peer, channel)) {
+      tally->sent.add(1);
+      tally->last_sent = turn.site();
     }
     if (to.peer == turn.rank()) {
       Letter& letter = inbox.shelve(header_);

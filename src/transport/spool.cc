@@ -7,13 +7,12 @@
 #include <array>
 #include <map>
 #include <mutex>
-#include <random>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/bytes.h"
-#include "base/hash.h"
+#include "base/random.h"
 
 namespace jaxmpi::spool {
 namespace {
@@ -70,7 +69,7 @@ struct Spools {
     std::size_t end;
   };
 
-  Name name{getpid(), -1, mix(std::random_device()(), std::random_device()())};
+  Name name{getpid(), -1, random_number()};
   std::byte* ours;
   std::mutex mutex;
   std::map<std::uint64_t, std::byte*> opened;

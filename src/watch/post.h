@@ -19,7 +19,7 @@ enum class Topic : std::uint8_t {
   kNudge,         // to rank 0: a wait has become long
   kRollCall,      // from rank 0
   kState,         // the answer
-  kDerivatives,   // at the end: how many were sent to the addressee
+  kSent,          // at the end: how many messages went to the addressee
   kAllReceived,   // the answer
   kAskForFloor,   // to rank 0: may this rank say why the job ends?
   kFloorIsYours,  // the answer, for the first to ask

@@ -10,13 +10,18 @@
 
 namespace jaxmpi {
 
+// Of the messages that a program sends by itself, and must receive.
+struct Tally {
+  Counter sent;
+  Counter received;
+  SiteIndex last_sent = 0;
+};
+
 // Between this rank and one peer.
 struct Traffic {
   Counter sent;
   Counter arrived;
-  Counter derivatives_sent;
-  Counter derivatives_received;
-  SiteIndex last_derivative_sent = 0;
+  std::array<Tally, 2> tallies;  // of messages, and of their derivatives
 };
 
 // Takes memory only near the peers that are used. One thread adds to it while others read.

@@ -30,13 +30,6 @@ constexpr double kSecondsForFloor = 4;
 
 std::atomic<Watch*> the_watch = nullptr;  // never freed: threads may outlive static objects
 
-struct Claim {
-  std::uint64_t count = 0;
-  std::string last;
-
-  auto fields() { return std::tie(count, last); }
-};
-
 }  // namespace
 
 void abort_job(int status) {
@@ -53,7 +46,8 @@ Watch::Watch(mpi::Handle communicator, int rank, int size)
       rank_(rank),
       size_(size),
       post_(communicator, rank),
-      agreement_(post_, rank) {
+      agreement_(post_, rank),
+      deliveries_(post_, rank) {
   if (rank == 0) census_.emplace(post_, size);
 }
 
@@ -93,7 +87,7 @@ void Watch::step() {
     }
     agreement_.advance();
     mind_waits();
-    check_derivatives();
+    if (const std::optional<std::string> reason = deliveries_.advance()) end_job(*reason);
     if (census_) {
       if (const std::optional<std::string> verdict = census_->advance()) end_job(*verdict);
     }
@@ -137,11 +131,9 @@ void Watch::read(const Note& note) {
     case Topic::kState:
       census_->record(note.from, note.read<State>());
       break;
-    case Topic::kDerivatives:
-      derivative_claims_.push_back(note);
-      break;
+    case Topic::kSent:
     case Topic::kAllReceived:
-      --unconfirmed_claims_;
+      deliveries_.read(note);
       break;
     case Topic::kAskForFloor:
       if (!std::exchange(floor_is_given_, true)) post_.send(note.from, Topic::kFloorIsYours);
@@ -223,32 +215,6 @@ State Watch::own_state(std::uint64_t roll) {
   return state;
 }
 
-// A derivative that nobody receives is a missing part of somebody's gradient.
-void Watch::check_derivatives() {
-  if (!exited_) return;
-  for (const Note& note : std::exchange(derivative_claims_, {})) {
-    const auto claim = note.read<Claim>();
-    if (claim.count == derivatives_[note.from].received) {
-      post_.send(note.from, Topic::kAllReceived);
-    } else {
-      end_job(std::format(
-          "rank {} differentiates through a message and rank {} does not: it never received the {}",
-          note.from, rank_, claim.last));
-    }
-  }
-}
-
-void Watch::count_derivatives(const Group& group) {
-  group.traffic.for_each([&](std::size_t peer, const Traffic& traffic) {
-    const std::uint64_t sent = traffic.derivatives_sent.get();
-    const std::uint64_t received = traffic.derivatives_received.get();
-    if (group.members[peer] < 0 || sent + received == 0) return;
-    Derivatives& sum = derivatives_[group.members[peer]];
-    sum = {sum.sent + sent, sum.received + received,
-           sent != 0 ? traffic.last_derivative_sent : sum.last_sent};
-  });
-}
-
 void Watch::end_job(const std::string& reason) {
   if (asked_for_floor_at_) return;
   reason_to_end_ = reason;
@@ -283,7 +249,7 @@ void Watch::remove(const std::shared_ptr<Group>& group) {
     step_until(lock, [&] { return agreement_.is_settled(*group); });
     agreement_.remove(*group);
   }
-  count_derivatives(*group);
+  deliveries_.count(*group);
   waits_.erase(blocked_[group.get()].serial);
   blocked_.erase(group.get());
   groups_.erase(group);
@@ -291,7 +257,7 @@ void Watch::remove(const std::shared_ptr<Group>& group) {
 
 void Watch::remove_at_exit(const std::shared_ptr<Group>& group) {
   const Lock lock(mutex_);
-  count_derivatives(*group);
+  deliveries_.count(*group);
 }
 
 std::uint64_t Watch::begin_wait(LongWait wait, Clock::time_point since) {
@@ -324,12 +290,7 @@ void Watch::dispute(const Group& group, int peer) {
 void Watch::set_exited() {
   const Lock lock(mutex_);
   exited_ = true;
-  for (const auto& [peer, derivatives] : derivatives_) {
-    if (derivatives.sent == 0) continue;
-    post_.send(peer, Topic::kDerivatives,
-               Claim{derivatives.sent, site_at(derivatives.last_sent).text()});
-    ++unconfirmed_claims_;
-  }
+  deliveries_.announce();
 }
 
 void Watch::set_threaded() {
@@ -347,7 +308,7 @@ void Watch::take_leave() {
   lock.lock();
 
   step_until(lock, [&] {
-    return unconfirmed_claims_ == 0 && !asked_for_floor_at_ &&
+    return deliveries_.are_confirmed() && !asked_for_floor_at_ &&
            std::all_of(groups_.begin(), groups_.end(), [&](const std::shared_ptr<Group>& group) {
              return !group->has_collectives || agreement_.is_settled(*group);
            });

@@ -16,6 +16,7 @@
 #include "base/clock.h"
 #include "watch/agreement.h"
 #include "watch/census.h"
+#include "watch/deliveries.h"
 
 namespace jaxmpi {
 
@@ -65,11 +66,6 @@ class Watch {
     std::uint64_t serial = 0;  // of its wait
     unsigned interrupts = 0;
   };
-  struct Derivatives {
-    std::uint64_t sent = 0;
-    std::uint64_t received = 0;
-    SiteIndex last_sent = 0;
-  };
 
   Watch(mpi::Handle communicator, int rank, int size);
 
@@ -81,11 +77,9 @@ class Watch {
   std::uint64_t enter_wait(LongWait wait, Clock::time_point since);
   void stand_in_for_census(OwnWait& own);
   State own_state(std::uint64_t roll);
-  void check_derivatives();
   void end_job(const std::string& reason);
   void ask_for_floor();
   bool has_floor() const;
-  void count_derivatives(const Group& group);
   void take_leave();
   void meet_everyone(Lock& lock);
 
@@ -105,6 +99,7 @@ class Watch {
 
   Post post_;
   Agreement agreement_;
+  Deliveries deliveries_;
   std::optional<Census> census_;
   std::set<std::shared_ptr<Group>> groups_;
   std::map<const Group*, Blocked> blocked_;
@@ -115,10 +110,6 @@ class Watch {
   Clock::time_point idle_since_;  // when this rank exited or failed
   bool has_reported_idleness_ = false;
   bool threaded_ = false;
-
-  std::map<int, Derivatives> derivatives_;  // by peer, in groups that have made their last call
-  std::vector<Note> derivative_claims_;
-  int unconfirmed_claims_ = 0;
 
   std::string reason_to_end_;
   std::optional<Clock::time_point> asked_for_floor_at_;
