@@ -8,13 +8,16 @@ pytest=(-m pytest --quiet -p no:cacheprovider)
 without_tracing=(--ignore=tests/ranks/test_{bad_input,compilation,transformations}.py)
 only_transport=("${without_tracing[@]}" --ignore=tests/ranks/test_derivatives.py)
 
-# Most of the time goes into compiling. Other releases may refuse the second flag.
+# Most of the time goes into importing JAX, tracing and compiling.
 compile_quickly() {
   local flags=--xla_backend_optimization_level=0
+  # Other releases may refuse these.
   if "$python" -c 'import jaxlib.version as v, sys; sys.exit(v.__version__[:5] != "0.10.")'; then
-    flags+=' --xla_cpu_use_fusion_emitters=false'
+    flags+=' --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1'
   fi
-  export XLA_FLAGS="$flags ${XLA_FLAGS:-}"
+  export XLA_FLAGS="$flags ${XLA_FLAGS:-}" JAX_TRACEBACK_IN_LOCATIONS_LIMIT=0
+  export PYTHONPATH=$root/tests/startup${PYTHONPATH:+:$PYTHONPATH}
+  export GLIBC_TUNABLES=glibc.malloc.tcache_count=4000:glibc.malloc.mxfast=0
 }
 
 # on_ranks N PYTEST-ARGUMENT...
@@ -29,7 +32,10 @@ run_suite() {
     jobs | devices) limited "$suite_seconds" "$python" "${pytest[@]}" "tests/$1" ;;
     ranks-[12]) on_ranks "${1#ranks-}" tests/ranks ;;
     ranks-3) on_ranks 3 tests/ranks "${without_tracing[@]}" ;;
-    ranks-*) on_ranks "${1#ranks-}" tests/ranks "${only_transport[@]}" ;;
+    ranks-4) # two-nodes runs the rest, on as many ranks
+      on_ranks 4 tests/ranks "${only_transport[@]}" \
+        -k 'test_fft.py or not (derivative or tangent or grad or checkpoint)'
+      ;;
     two-nodes)
       JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks "${only_transport[@]}" \
         -k 'not test_fft.py or random'
@@ -52,12 +58,12 @@ run_suites() (
     printf '%-10s %s in %d s\n' "$1" "$verdict" $((SECONDS - start)) >>"$results/summary"
   }
 
-  # One rank leaves a core free, and so do the C++ tests and much of what the jobs do.
-  if [[ " $* " == *" ranks-1 "* ]]; then record ranks-1 &>"$results/ranks-1" & fi
-  for suite; do [[ $suite != cpp && $suite != jobs ]] || record "$suite"; done
+  # These three often leave a core idle, so they run beside the others.
+  local idle='^(cpp|jobs|devices)$'
+  for suite; do [[ ! $suite =~ $idle ]] || record "$suite"; done &>"$results/beside" &
+  for suite; do [[ $suite =~ $idle ]] || record "$suite"; done
   wait
-  [[ ! -f $results/ranks-1 ]] || cat "$results/ranks-1"
-  for suite; do [[ $suite =~ ^(cpp|jobs|ranks-1)$ ]] || record "$suite"; done
+  cat "$results/beside"
 
   say Summary
   cat "$results/summary"

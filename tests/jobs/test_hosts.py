@@ -4,17 +4,21 @@ import pytest
 
 import healthy
 import mistakes
+from jaxmpi.cli.launcher import loaded_library
 
 
 def _over(layer):
-    """One of MPICH's network layers, or "" for its default. Other libraries ignore the variable."""
+    """One of MPICH's network layers, or "" for its default."""
     options = {"hosts": {"count": 2, "slots": 2}, "env": {"MPIR_CVAR_CH4_NETMOD": layer}}
     return pytest.param(
         layer, marks=pytest.mark.job(4, healthy.__file__, "on_two_hosts", **options)
     )
 
 
-@pytest.mark.parametrize("layer", [_over(""), _over("ofi")])
+_LAYERS = ["", "ofi"] if "MPICH" in loaded_library().banner else [""]
+
+
+@pytest.mark.parametrize("layer", [_over(layer) for layer in _LAYERS])
 def test_collectives_and_fft(layer, job):
     assert job.returncode == 0, job.stdout + job.stderr
     assert job.bytes_sent > 1 << 20
