@@ -23,13 +23,16 @@ struct Spares {
 
 Spares& spares = *new Spares;  // never freed: threads may outlive static objects
 
-// The kernel copies between processes twice as fast from huge pages.
-std::align_val_t alignment_for(std::size_t bytes) {
-  return std::align_val_t{bytes >= kHugePage ? kHugePage : alignof(std::max_align_t)};
+// The kernel copies between processes twice as fast from huge pages. Small blocks get no alignment
+// of ours, which would keep them out of the allocator's quick lists.
+std::byte* allocate(std::size_t bytes) {
+  if (bytes < kHugePage) return new std::byte[bytes];
+  return new (std::align_val_t{kHugePage}) std::byte[bytes];
 }
 
 void release(std::span<std::byte> block) {
-  operator delete[](block.data(), alignment_for(block.size()));
+  if (block.size() < kHugePage) return delete[] block.data();
+  operator delete[](block.data(), std::align_val_t{kHugePage});
 }
 
 }  // namespace
@@ -48,7 +51,7 @@ Buffer::Block Buffer::take(std::size_t bytes) {
     }
   }
   if (bytes >= kHugePage / 2) bytes = round_up(bytes, kHugePage);
-  Block block(new (alignment_for(bytes)) std::byte[bytes], GiveBack{bytes});
+  Block block(allocate(bytes), GiveBack{bytes});
   prepare_for_writing(block.get(), bytes);
   return block;
 }

@@ -1,50 +1,39 @@
 #include "bindings/buffers.h"
 
+#include <optional>
+#include <utility>
+
 #include "base/error.h"
 
 namespace jaxmpi::bindings {
 namespace {
 
-Dtype dtype_of(ffi::DataType type) {
+// A switch would show in the time of a small call.
+constexpr auto kDtypeOfXlaType = [] {
   using enum ffi::DataType;
-  // clang-format off
-  switch (type) {
-    case PRED: return Dtype::kBool;
-    case S8: return Dtype::kInt8;
-    case S16: return Dtype::kInt16;
-    case S32: return Dtype::kInt32;
-    case S64: return Dtype::kInt64;
-    case U8: return Dtype::kUint8;
-    case U16: return Dtype::kUint16;
-    case U32: return Dtype::kUint32;
-    case U64: return Dtype::kUint64;
-    case F32: return Dtype::kFloat32;
-    case F64: return Dtype::kFloat64;
-    case C64: return Dtype::kComplex64;
-    case C128: return Dtype::kComplex128;
-    case F16: return Dtype::kFloat16;
-    case BF16: return Dtype::kBfloat16;
-    case F8E3M4: return Dtype::kFloat8E3M4;
-    case F8E4M3: return Dtype::kFloat8E4M3;
-    case F8E4M3FN: return Dtype::kFloat8E4M3Fn;
-    case F8E4M3FNUZ: return Dtype::kFloat8E4M3Fnuz;
-    case F8E4M3B11FNUZ: return Dtype::kFloat8E4M3B11Fnuz;
-    case F8E5M2: return Dtype::kFloat8E5M2;
-    case F8E5M2FNUZ: return Dtype::kFloat8E5M2Fnuz;
-    default: fail("XLA's element type ", static_cast<int>(type), " is not supported");
+  // In the order of `kDtypes`.
+  constexpr std::array kTypes{
+      PRED,   S8,       S16,        S32,           S64,    U8,        U16,  U32,
+      U64,    F32,      F64,        C64,           C128,   F16,       BF16, F8E3M4,
+      F8E4M3, F8E4M3FN, F8E4M3FNUZ, F8E4M3B11FNUZ, F8E5M2, F8E5M2FNUZ};
+  static_assert(kTypes.size() == kDtypes.size());
+  std::array<std::optional<Dtype>, 256> table;
+  for (std::size_t index = 0; index < kTypes.size(); ++index) {
+    table[std::to_underlying(kTypes[index])] = static_cast<Dtype>(index);
   }
-  // clang-format on
-}
+  return table;
+}();
 
 const XLA_FFI_Buffer& buffer_at(void* const* buffers, std::size_t index) {
   return *static_cast<const XLA_FFI_Buffer*>(buffers[index]);
 }
 
 Array array_of(const XLA_FFI_Buffer& buffer) {
-  const Dtype dtype = dtype_of(static_cast<ffi::DataType>(buffer.dtype));
-  std::size_t bytes = size_of(dtype);
+  const std::optional<Dtype> dtype = kDtypeOfXlaType[static_cast<std::uint8_t>(buffer.dtype)];
+  if (!dtype) fail("XLA's element type ", static_cast<int>(buffer.dtype), " is not supported");
+  std::size_t bytes = size_of(*dtype);
   for (const std::int64_t length : std::span(buffer.dims, buffer.rank)) bytes *= length;
-  return {static_cast<std::byte*>(buffer.data), bytes, dtype};
+  return {static_cast<std::byte*>(buffer.data), bytes, *dtype};
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "bindings/registry.h"
 
+#include <algorithm>
+#include <array>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
@@ -57,13 +59,14 @@ void close_communicator(std::int64_t name, bool at_exit) {
 
 Communicator& find_communicator(std::int64_t name) {
   // Names are never reused and a closed communicator refuses calls, so this cannot go stale.
-  thread_local std::pair<std::int64_t, std::shared_ptr<Communicator>> last_used;
-  auto& [last_name, communicator] = last_used;
-  if (last_name != name || !communicator) {
-    communicator = look_up(name);
-    last_name = name;
+  thread_local std::array<std::pair<std::int64_t, std::shared_ptr<Communicator>>, 4> recent;
+  for (const auto& [recent_name, communicator] : recent) {
+    if (recent_name == name && communicator) return *communicator;
   }
-  return *communicator;
+  std::shared_ptr<Communicator> found = look_up(name);
+  std::shift_right(recent.begin(), recent.end(), 1);
+  recent.front() = {name, std::move(found)};
+  return *recent.front().second;
 }
 
 void add_user_operator(std::int64_t name, const void* handle) {

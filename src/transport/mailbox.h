@@ -1,9 +1,9 @@
 // Tagged point-to-point messages, matched in MPI's order, over shared memory and MPI together.
 #pragma once
 
+#include <flat_set>
 #include <map>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "transport/inbox.h"
@@ -41,7 +41,7 @@ class Mailbox {
   Requests requests_{inbox_};
   std::vector<bool> lane_was_full_;
   std::map<std::pair<int, std::size_t>, SwapChoice> piece_choices_;
-  std::set<int> awaited_;  // peers with a receive started since the last send to them was
+  std::flat_set<int> awaited_;  // peers with a receive started since the last send to them was
 };
 
 }  // namespace jaxmpi

@@ -73,26 +73,25 @@ void Request::describe(LongWait& wait) const {
   }
 }
 
-Ticket Requests::start(Turn& turn, const std::function<void(Request&)>& begin) {
+Request& Requests::open(const Turn& turn) {
   if (open_.size() == kMostRequests) {
     fail(kMostRequests, " requests are open on this communicator, which is the limit; call wait() ",
          "on each");
   }
-  const Lock lock(mutex_);
   do {
     last_ticket_ = last_ticket_ % kLastTicket + 1;
   } while (open_.contains(last_ticket_));
-  Request& request =
-      open_.emplace(last_ticket_, Request{inbox_, turn.site(), turn.number()}).first->second;
-  begin(request);
+  return open_.try_emplace(last_ticket_, inbox_, turn.site(), turn.number()).first->second;
+}
+
+void Requests::set_going(Request& request) {
   if (request.launch) unlaunched_.push_back(&request);
   launch_next();
-  if (request.done()) return last_ticket_;
+  if (request.done()) return;
 
   moving_.push_back(&request);
   if (std::exchange(idle_rounds_, 0) == kRoundsBeforeRest) wake_.notify_one();
   if (!thread_.joinable()) thread_ = start_background_thread([this] { keep_moving(); });
-  return last_ticket_;
 }
 
 Request& Requests::find(Ticket ticket) {

@@ -61,7 +61,14 @@ class Requests {
   Requests& operator=(const Requests&) = delete;
   ~Requests() { close(); }
 
-  Ticket start(Turn& turn, const std::function<void(Request&)>& begin);
+  template <class Begin>
+  Ticket start(Turn& turn, Begin begin) {
+    const Lock lock(mutex_);
+    Request& request = open(turn);
+    begin(request);
+    set_going(request);
+    return last_ticket_;
+  }
 
   // Waits for a request, and hands it over. `from` completes a claim whose tag was to follow.
   Request finish(Turn& turn, Ticket ticket, Address from = {});
@@ -80,6 +87,8 @@ class Requests {
   void close();
 
  private:
+  Request& open(const Turn& turn);
+  void set_going(Request& request);
   Request& find(Ticket ticket);
   bool launch_next();
   void expect_agreement(Turn& turn) const;

@@ -38,15 +38,14 @@ Ledger::~Ledger() {
   books.open.erase(this);
 }
 
-void Ledger::find(std::uint64_t key, const Caller& caller) {
+Ledger::Account& Ledger::find(std::uint64_t key, const Caller& caller) {
   auto found = accounts_.find(key);
   if (found == accounts_.end()) {
     const SiteIndex site = site_index(caller.what, caller.place);
     const std::lock_guard lock(books.mutex);
     found = accounts_.try_emplace(key, site, caller.bytes).first;
   }
-  last_key_ = key;
-  last_ = &found->second;
+  return found->second;
 }
 
 std::map<SiteIndex, Totals> Ledger::totals() {

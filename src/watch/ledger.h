@@ -1,12 +1,14 @@
 // Where the time of calls goes: sums for each site and, on request, a timeline.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <map>
 #include <mutex>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/hash.h"
@@ -77,8 +79,12 @@ class Ledger {
 
   Account& account(const Caller& caller) {
     const std::uint64_t key = mix(caller.signature + caller.bytes, caller.place);
-    if (last_ == nullptr || key != last_key_) find(key, caller);
-    return *last_;
+    auto& [recent_key, recent] = recent_[key % recent_.size()];
+    if (recent == nullptr || key != recent_key) {
+      recent = &find(key, caller);
+      recent_key = key;
+    }
+    return *recent;
   }
 
   // Over all ledgers that there are and were.
@@ -92,11 +98,10 @@ class Ledger {
   static inline std::atomic<bool> is_tracing = false;
   static void trace(const Event& event);
 
-  void find(std::uint64_t key, const Caller& caller);
+  Account& find(std::uint64_t key, const Caller& caller);
 
   std::unordered_map<std::uint64_t, Account> accounts_;
-  std::uint64_t last_key_ = 0;
-  Account* last_ = nullptr;
+  std::array<std::pair<std::uint64_t, Account*>, 64> recent_{};  // quicker than the map
 };
 
 }  // namespace jaxmpi
