@@ -20,6 +20,7 @@ struct Claim {
   Channel channel;
   std::list<Letter> letter{};  // one, once it is matched
 
+  bool is_arriving() const { return !letter.empty() && !letter.front().is_complete(); }
   bool is_complete() const { return !letter.empty() && letter.front().is_complete(); }
 };
 

@@ -20,6 +20,9 @@ constexpr std::chrono::microseconds kQuietPeriodOnNode{2000};
 constexpr int kMostStepsInRound = 64;
 // Waking it costs more than a short exchange, so it stays up between the steps of a loop.
 constexpr int kRoundsBeforeRest = 50;
+// While no message has come, each pause is so much longer than the last, up to that many rounds.
+constexpr std::chrono::microseconds kDelayPerRound{50};
+constexpr int kRoundsBeforeDozing = 8;
 
 }  // namespace
 
@@ -57,9 +60,13 @@ bool Request::advance(bool spinning) {
   return moved;
 }
 
+bool Request::is_under_way() const {
+  return launch || !collectives.done() || std::ranges::any_of(claims, &Claim::is_arriving) ||
+         !std::ranges::all_of(shipments, &Parcel::done, &Shipment::parcel);
+}
+
 bool Request::done() const {
-  return !launch && collectives.done() && std::ranges::all_of(claims, &Claim::is_complete) &&
-         std::ranges::all_of(shipments, &Parcel::done, &Shipment::parcel);
+  return std::ranges::all_of(claims, &Claim::is_complete) && !is_under_way();
 }
 
 void Request::describe(LongWait& wait) const {
@@ -90,7 +97,8 @@ void Requests::set_going(Request& request) {
   if (request.done()) return;
 
   moving_.push_back(&request);
-  if (std::exchange(idle_rounds_, 0) == kRoundsBeforeRest) wake_.notify_one();
+  idle_rounds_ = 0;
+  if (std::exchange(is_resting_, false)) wake_.notify_one();
   if (!thread_.joinable()) thread_ = start_background_thread([this] { keep_moving(); });
 }
 
@@ -183,12 +191,25 @@ void Requests::keep_moving() {
       failure_ = std::current_exception();
       return;
     }
-    if (!moving_.empty()) {
-      period = kPeriod;
-    } else if (++idle_rounds_ == kRoundsBeforeRest) {
-      wake_.wait(lock, [&] { return idle_rounds_ == 0 || closing_; });
+    const bool is_needed = std::ranges::any_of(moving_, &Request::is_under_way);
+    idle_rounds_ = is_needed ? 0 : std::min(idle_rounds_ + 1, kRoundsBeforeRest);
+    if (!moving_.empty()) period = kPeriod;
+    if (idle_rounds_ >= (moving_.empty() ? kRoundsBeforeRest : kRoundsBeforeDozing)) {
+      rest(lock);
+      if (idle_rounds_ != 0) period = {};  // unless a start has woken it, the look is due
     }
   }
+}
+
+void Requests::rest(Lock& lock) {
+  const auto is_woken = [this] { return !is_resting_ || closing_; };
+  is_resting_ = true;
+  if (moving_.empty()) {
+    wake_.wait(lock, is_woken);
+  } else {
+    wake_.wait_for(lock, idle_rounds_ * kDelayPerRound, is_woken);
+  }
+  is_resting_ = false;
 }
 
 void Requests::expect_none() const {

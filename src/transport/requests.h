@@ -48,6 +48,8 @@ struct Request {
   void keep(const Payload& payload, int reader);
 
   bool advance(bool spinning);
+  // Whether data is moving, or could be.
+  bool is_under_way() const;
   bool done() const;
   void describe(LongWait& wait) const;
 };
@@ -93,6 +95,7 @@ class Requests {
   bool launch_next();
   void expect_agreement(Turn& turn) const;
   void keep_moving();
+  void rest(Lock& lock);
 
   Inbox& inbox_;
   std::map<Ticket, Request> open_;  // only the thread that holds the communicator adds and removes
@@ -104,7 +107,8 @@ class Requests {
   std::condition_variable wake_;
   std::thread thread_;
   std::atomic<bool> closing_ = false;
-  int idle_rounds_ = 0;
+  int idle_rounds_ = 0;  // since the last start, or the last transfer
+  bool is_resting_ = false;
   std::exception_ptr failure_;
 };
 
