@@ -4,6 +4,7 @@
 #include "collectives/node.h"
 #include "collectives/staging.h"
 #include "collectives/two_nodes.h"
+#include "mpi/pieces.h"
 #include "transport/mailbox.h"
 
 namespace jaxmpi {
@@ -66,7 +67,9 @@ void bcast(Turn& turn, const Payload& payload, int root) {
       turn.call_mpi(mpi::library().bcast, piece.output, static_cast<int>(piece.bytes),
                     mpi::library().byte(), root_node, node.leaders());
     };
-    if (node.leads()) swap_if_quicker(turn, node, piece.bytes, swap, call_mpi);
+    // A short one leaves at once, and a swap would have it wait for its receiver.
+    const bool swaps = node.topology().node_count() == 2 && piece.bytes > mpi::kShortPieceBytes;
+    if (node.leads()) swaps ? swap() : call_mpi();
     if (!near_root) node.pass_on(piece.output, piece.bytes, node.fan_out(0));
   });
 }
@@ -106,7 +109,7 @@ void allgather(Turn& turn, const Payload& payload) {
                     piece.output, shares.counts.data(), shares.starts.data(), mpi.byte(),
                     node.leaders());
     };
-    if (node.leads()) swap_if_quicker(turn, node, piece.bytes, swap, call_mpi);
+    if (node.leads()) topology.node_count() == 2 ? swap() : call_mpi();
     node.pass_on(piece.output, piece.bytes * turn.size(), node.fan_out(0));
   });
 }
@@ -119,18 +122,16 @@ void alltoall(Turn& turn, const Payload& payload) {
                                .block_per_target = true,
                                .block_per_source = true});
   }
-  const auto swap = [&] {
-    const int other = 1 - turn.rank();
-    move_in_pieces(turn, payload, {every_block(turn), every_block(turn), 2}, [&](Leaf piece) {
-      Payload(piece).keep(turn.rank(), turn.rank(), {0, piece.bytes});
-      swap_with_other_node(turn, node, {piece.input_at(other, 0), piece.bytes},
-                           {piece.output_at(other, 0), piece.bytes});
-    });
-  };
-  const auto call_mpi = [&] {
-    move_through_mpi(turn, payload, every_block(turn), every_block(turn), mpi::library().alltoall);
-  };
-  turn.size() == 2 ? swap_if_quicker(turn, node, payload.bytes(), swap, call_mpi) : call_mpi();
+  if (turn.size() > 2) {
+    return move_through_mpi(turn, payload, every_block(turn), every_block(turn),
+                            mpi::library().alltoall);
+  }
+  const int other = 1 - turn.rank();
+  move_in_pieces(turn, payload, {every_block(turn), every_block(turn), 2}, [&](Leaf piece) {
+    Payload(piece).keep(turn.rank(), turn.rank(), {0, piece.bytes});
+    swap_with_other_node(turn, node, {piece.input_at(other, 0), piece.bytes},
+                         {piece.output_at(other, 0), piece.bytes});
+  });
 }
 
 void gather(Turn& turn, const Payload& payload, int root) {

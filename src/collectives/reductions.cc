@@ -85,18 +85,17 @@ void allreduce(Turn& turn, const Payload& payload, const Operator& op) {
   if (stays_on(node, op)) return node.reduce(payload, fold, node.all());
 
   reduce_in_pieces(turn, payload, {kOneBlock, kOneBlock}, fold.divisor, [&](const Leaf& piece) {
-    const bool is_alone = node.size() == 1;
-    if (!is_alone) reduce_to_leader(node, piece, op);
-    const Leaf ours{is_alone ? piece.input : piece.output, piece.output, piece.bytes, piece.dtype};
-    const auto swap = [&] { fold_with_other_node(turn, node, ours.input, ours, op.reduction); };
-    const auto call_mpi = [&] {
-      if (is_alone) reduce_to_leader(node, piece, op);
+    const bool swaps = node.topology().node_count() == 2 && !op.user_defined;
+    const bool sends_input = swaps && node.size() == 1;
+    if (!sends_input) reduce_to_leader(node, piece, op);
+    if (node.leads() && swaps) {
+      Leaf ours = piece;
+      if (!sends_input) ours.input = piece.output;
+      fold_with_other_node(turn, node, ours.input, ours, op.reduction);
+    } else if (node.leads()) {
       const auto [count, type, mpi_op] = Typed(piece, op);
       turn.call_mpi(mpi::library().allreduce, mpi::library().in_place(), piece.output, count, type,
                     mpi_op, node.leaders());
-    };
-    if (node.leads()) {
-      op.user_defined ? call_mpi() : swap_if_quicker(turn, node, piece.bytes, swap, call_mpi);
     }
     node.pass_on(piece.output, piece.bytes, node.fan_out(0));
   });
@@ -145,10 +144,12 @@ void reduce(Turn& turn, const Payload& payload, const Operator& op, int root) {
   const bool near_root = node.topology().node() == root_node;
   const Blocks blocks{kOneBlock, turn.rank() == root ? kOneBlock : kNoBlock};
   reduce_in_pieces(turn, payload, blocks, fold.divisor, [&](const Leaf& piece) {
-    reduce_to_leader(node, piece, op);
+    const bool sends_input = node.size() == 1 && !near_root;
+    if (!sends_input) reduce_to_leader(node, piece, op);
     if (node.leads()) {
       const auto [count, type, mpi_op] = Typed(piece, op);
-      turn.call_mpi(mpi::library().reduce, near_root ? mpi::library().in_place() : piece.output,
+      const std::byte* sum = sends_input ? piece.input : piece.output;
+      turn.call_mpi(mpi::library().reduce, near_root ? mpi::library().in_place() : sum,
                     near_root ? piece.output : nullptr, count, type, mpi_op, root_node,
                     node.leaders());
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 
 #include "base/buffer.h"
 #include "mpi/pieces.h"
@@ -9,74 +10,88 @@
 namespace jaxmpi {
 namespace {
 
-constexpr std::size_t kPieceBytes = mpi::kShortPieceBytes;
-constexpr std::size_t kPiecesInFlight = mpi::kShortPiecesInFlight;
-constexpr std::size_t kSmallestSwap = 32UZ << 10U;
+struct Cut {
+  std::size_t piece_bytes;
+  std::size_t in_flight;
+
+  std::size_t window_bytes() const { return piece_bytes * in_flight; }
+};
+
+constexpr Cut kShortCut{mpi::kShortPieceBytes, mpi::kShortPiecesInFlight};
+constexpr Cut kLongCut{mpi::kLongPieceBytes, mpi::kLongPiecesInFlight};
 
 // The shorter side sends empty pieces, which keep the other from running ahead.
 // A piece arrives at `room(range)`. Once the same range of ours has left, `use(range)` is called.
 template <class Room, class Use>
-void swap(Turn& turn, const Node& node, std::span<const std::byte> ours, std::size_t their_bytes,
-          Room room, Use use) {
+void swap_pieces(Turn& turn, const Node& node, Cut cut, std::span<const std::byte> ours,
+                 std::size_t their_bytes, Room room, Use use) {
   const mpi::Library& mpi = mpi::library();
   const int peer = 1 - node.topology().node();
   const int tag = Communicator::exchange_tag(turn.label());
   const Range outgoing{0, ours.size()};
   const Range incoming{0, their_bytes};
-  const std::size_t pieces = divide_up(std::max(ours.size(), their_bytes), kPieceBytes);
-  std::array<mpi::Request, kPiecesInFlight> sends;
-  std::array<mpi::Request, kPiecesInFlight> receives;
+  const std::size_t pieces = divide_up(std::max(ours.size(), their_bytes), cut.piece_bytes);
+  std::array<mpi::Request, kShortCut.in_flight> sends;
+  std::array<mpi::Request, kShortCut.in_flight> receives;
 
   turn.lend_arrays();
   turn.prepare_for_collective(node.leaders());
   for (std::size_t piece = 0, next = 0; piece < pieces; ++piece) {
-    for (; next < std::min(pieces, piece + kPiecesInFlight); ++next) {
-      const Range in = incoming.piece(next, kPieceBytes);
-      const Range out = outgoing.piece(next, kPieceBytes);
-      mpi.irecv(room(in), static_cast<int>(in.size()), mpi.byte(), peer, tag, node.leaders(),
-                receives[next % kPiecesInFlight].start());
+    for (; next < std::min(pieces, piece + cut.in_flight); ++next) {
+      const Range in = incoming.piece(next, cut.piece_bytes);
+      const Range out = outgoing.piece(next, cut.piece_bytes);
       mpi.isend(ours.data() + out.begin, static_cast<int>(out.size()), mpi.byte(), peer, tag,
-                node.leaders(), sends[next % kPiecesInFlight].start());
+                node.leaders(), sends[next % sends.size()].start());
+      mpi.irecv(room(in), static_cast<int>(in.size()), mpi.byte(), peer, tag, node.leaders(),
+                receives[next % sends.size()].start());
     }
-    const std::size_t index = piece % kPiecesInFlight;
-    turn.wait([&] { return receives[index].done() && sends[index].done(); });
-    use(incoming.piece(piece, kPieceBytes));
+    const std::size_t index = piece % sends.size();
+    turn.wait([&] { return sends[index].done() && receives[index].done(); });
+    use(incoming.piece(piece, cut.piece_bytes));
   }
+}
+
+// Which cut is quicker depends on the network, so the leaders time `swap(cut)` now and then. They
+// add up their times, and so choose alike.
+template <class Swap>
+void with_quicker_cut(Turn& turn, const Node& node, std::size_t bytes, Swap swap) {
+  if (bytes <= kShortCut.piece_bytes) return swap(kShortCut);
+  SwapChoice& choice = turn.swap_choice(bytes);
+  const Clock::time_point start = Clock::now();
+  swap(choice.takes_other_way() ? kShortCut : kLongCut);
+  choice.finish_turn([&] {
+    const std::int64_t ours = std::chrono::nanoseconds(Clock::now() - start).count();
+    std::int64_t theirs = 0;
+    swap_with_other_node(turn, node, std::as_bytes(std::span(&ours, 1)),
+                         std::as_writable_bytes(std::span(&theirs, 1)));
+    return ours + theirs;
+  });
 }
 
 }  // namespace
 
-bool is_swap_of_two_nodes(const Node& node, std::size_t block_bytes) {
-  return node.topology().node_count() == 2 && block_bytes >= kSmallestSwap;
-}
-
 void fold_with_other_node(Turn& turn, const Node& node, const std::byte* sent, const Leaf& piece,
                           Reduction reduction) {
-  constexpr std::size_t kWindow = kPiecesInFlight * kPieceBytes;
   const ReduceKernel kernel = reduce_kernel(piece.dtype, reduction);
-  Buffer buffer;
-  std::byte* window = buffer.reserve(kWindow);
-  const auto room = [&](Range range) { return window + range.begin % kWindow; };
-  swap(turn, node, {sent, piece.bytes}, piece.bytes, room, [&](Range range) {
-    std::array<const std::byte*, 2> terms{room(range), room(range)};
-    // In one order on both nodes, for the same bits.
-    terms[node.topology().node()] = piece.input + range.begin;
-    kernel(terms, piece.output + range.begin, count_of(piece.dtype, range.size()), 1);
+  with_quicker_cut(turn, node, piece.bytes, [&](Cut cut) {
+    Buffer buffer;
+    std::byte* window = buffer.reserve(std::min(piece.bytes, cut.window_bytes()));
+    const auto room = [&](Range range) { return window + range.begin % cut.window_bytes(); };
+    swap_pieces(turn, node, cut, {sent, piece.bytes}, piece.bytes, room, [&](Range range) {
+      std::array<const std::byte*, 2> terms{room(range), room(range)};
+      // In one order on both nodes, for the same bits.
+      terms[node.topology().node()] = piece.input + range.begin;
+      kernel(terms, piece.output + range.begin, count_of(piece.dtype, range.size()), 1);
+    });
   });
 }
 
 void swap_with_other_node(Turn& turn, const Node& node, std::span<const std::byte> ours,
                           std::span<std::byte> theirs) {
   const auto room = [&](Range range) { return theirs.data() + range.begin; };
-  swap(turn, node, ours, theirs.size(), room, [](Range) {});
-}
-
-std::int64_t time_of_both_nodes(Turn& turn, const Node& node, Clock::time_point start) {
-  const std::int64_t ours = std::chrono::nanoseconds(Clock::now() - start).count();
-  std::int64_t theirs = 0;
-  swap_with_other_node(turn, node, std::as_bytes(std::span(&ours, 1)),
-                       std::as_writable_bytes(std::span(&theirs, 1)));
-  return ours + theirs;
+  with_quicker_cut(turn, node, std::max(ours.size(), theirs.size()), [&](Cut cut) {
+    swap_pieces(turn, node, cut, ours, theirs.size(), room, [](Range) {});
+  });
 }
 
 }  // namespace jaxmpi

@@ -27,6 +27,14 @@ class Listener {
     return !is_receiving_;
   }
 
+  // The next message is to come from `source`, which must send one. It then arrives in `room`
+  // directly, where after a probe MPI would have copied it twice.
+  void expect(int source, std::span<std::byte> room, int tag, Handle communicator) {
+    if (std::exchange(is_receiving_, true)) return;
+    library().irecv(room.data(), static_cast<int>(room.size()), library().byte(), source, tag,
+                    communicator, request_.start());
+  }
+
   // Waits for a message that is on its way into the room, and says whether there was one.
   bool finish() {
     while (!request_.done()) {

@@ -45,7 +45,7 @@ struct CommunicatorParts {
   std::vector<std::byte*> spools{};  // one for each rank of the node, or none
 };
 
-// Whether two nodes swap data in short pieces. MPI's own way is kept unless it clearly loses.
+// Whether two nodes swap data in short pieces. Long ones are kept unless they clearly lose.
 using SwapChoice = Choice<5, 90>;
 
 class Communicator {

@@ -13,8 +13,6 @@ namespace {
 
 // Through MPI, a piece follows the call's label, and one is packed while another travels.
 constexpr std::size_t kHeaderBytes = 16;
-constexpr std::size_t kLongPiecesInFlight = 2;
-constexpr std::size_t kLargestMpiPiece = 1UZ << 20U;
 
 struct Stream {
   std::size_t index;  // in the caller's list
@@ -26,7 +24,7 @@ struct Stream {
   std::size_t step;
   std::size_t pieces = whole.piece_count(step);
   std::size_t in_flight =
-      step <= mpi::kShortPieceBytes ? mpi::kShortPiecesInFlight : kLongPiecesInFlight;
+      step <= mpi::kShortPieceBytes ? mpi::kShortPiecesInFlight : mpi::kLongPiecesInFlight;
   std::size_t started = 0;
   std::size_t finished = 0;
   std::byte* staging = nullptr;
@@ -45,7 +43,7 @@ std::size_t mpi_step(const Transfer& transfer, std::span<const Transfer> other_w
   const bool is_answered = transfer.bytes > 2 * mpi::kShortPieceBytes &&
                            std::ranges::contains(other_way, transfer.peer, &Transfer::peer);
   const std::size_t step =
-      std::min(kLargestMpiPiece, mpi::piece_bytes(transfer.bytes, is_answered));
+      std::min(mpi::kLongPieceBytes, mpi::piece_bytes(transfer.bytes, is_answered));
   return round_down(step, kCacheLine);
 }
 

@@ -57,22 +57,31 @@ bool Inbox::shelve_from_lane(int source) {
   return true;
 }
 
+std::span<std::byte> Inbox::room_for_letter() {
+  constexpr std::size_t kBytes = sizeof(Header) + kLongestLetterBytes;
+  return {mpi_letter_.reserve(kBytes), kBytes};
+}
+
+void Inbox::listen_only_to(int source) {
+  listener_.expect(source, room_for_letter(), communicator_.mpi_tag(Communicator::kLetterTag),
+                   communicator_.everyone());
+}
+
 bool Inbox::shelve_from_mpi() {
   if (communicator_.everyone().value == 0) return false;
-  constexpr std::size_t kCapacity = sizeof(Header) + kMpiLetterBytes;
   const int tag = communicator_.mpi_tag(Communicator::kLetterTag);
-  if (!listener_.poll({mpi_letter_.reserve(kCapacity), kCapacity}, tag, communicator_.everyone())) {
-    return false;
-  }
+  if (!listener_.poll(room_for_letter(), tag, communicator_.everyone())) return false;
 
   const auto header = read_as<Header>(mpi_letter_.data());
   const int source = header.source;
   // Whatever the source sent earlier is already in the lane.
   while (!is_next(source, header.envelope)) shelve_from_lane(source);
   Letter& letter = shelve(header);
-  letter.has_parcel = letter.bytes() > kMpiLetterBytes;
-  if (!letter.has_parcel) {
-    letter.filled = letter.bytes();
+  if (letter.has_parcel()) return true;
+  letter.filled = letter.bytes();
+  if (letter.filled > kLongestLetterBytes / 4) {
+    letter.cargo = {.own = std::move(mpi_letter_), .start_in_own = sizeof header};
+  } else {
     std::memcpy(letter.cargo.own.reserve(letter.filled), mpi_letter_.data() + sizeof header,
                 letter.filled);
   }
@@ -105,7 +114,7 @@ void Inbox::fetch(Letter& letter, std::byte* to) {
 
 bool Inbox::fill(Letter& letter) {
   if (letter.is_complete()) return false;
-  if (!letter.has_parcel) return shelve_from_lane(letter.source());
+  if (!letter.has_parcel()) return shelve_from_lane(letter.source());
   if (!letter.parcel.started()) {
     fetch(letter, letter.cargo.own.reserve(letter.bytes()));
     return true;

@@ -1,8 +1,11 @@
 // The messages that have come to this rank ahead of the call that takes them.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <list>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "mpi/listener.h"
@@ -23,6 +26,10 @@ struct Claim {
   bool is_arriving() const { return !letter.empty() && !letter.front().is_complete(); }
   bool is_complete() const { return !letter.empty() && letter.front().is_complete(); }
 };
+
+// Whether a letter holds all of a longer message. That saves an MPI call, which over TCP is a
+// system call, and costs each end a copy. Only the sender is timed, so it must gain clearly.
+using LetterChoice = Choice<5, 90>;
 
 class Inbox {
  public:
@@ -46,6 +53,9 @@ class Inbox {
   bool shelve_from_mpi();
   bool fill(Letter& letter);
 
+  // Until its next letter has come. No claim may be open, and the wait cannot be given up.
+  void listen_only_to(int source);
+
   // Asking MPI is slow beside reading a lane, so while a call spins, it rarely seeks a neighbour's
   // letter there.
   bool is_time_to_ask_mpi(int source, bool spinning);
@@ -55,6 +65,8 @@ class Inbox {
 
   // Empty if the spool is full, `reader` cannot see it, or the lane is quicker.
   spool::Block copy_to_spool(int reader, const Payload& payload);
+
+  LetterChoice& letter_choice(std::size_t bytes) { return letter_choices_[std::bit_width(bytes)]; }
 
   // Starts to receive the letter's parcel at `to`.
   void fetch(Letter& letter, std::byte* to);
@@ -78,6 +90,7 @@ class Inbox {
   void close() { listener_.finish(); }
 
  private:
+  std::span<std::byte> room_for_letter();
   std::list<Claim*>::iterator oldest_claim(const Header& header);
   void hand_over(std::list<Letter>::iterator letter, Claim& claim);
   bool is_next(int source, const Envelope& envelope) const {
@@ -87,6 +100,7 @@ class Inbox {
   Communicator& communicator_;
   std::optional<Lane> lane_;
   ChunkWriter<90> spool_writer_;
+  std::array<LetterChoice, std::bit_width(kLongestLetterBytes) + 1> letter_choices_;
   std::list<Letter> shelf_;
   std::list<Claim*> claims_;      // that no letter has matched
   std::vector<Letter*> filling_;  // by lane index: the letter whose rest is still arriving

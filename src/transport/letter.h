@@ -12,6 +12,7 @@
 #include <limits>
 #include <vector>
 
+#include "mpi/pieces.h"
 #include "transport/communicator.h"
 #include "transport/payload.h"
 #include "transport/spool.h"
@@ -25,7 +26,8 @@ inline constexpr int kAnyTag = kNobody + 2;  // on a send, it matches a receive 
 
 // How long a sender waits for its receiver before it takes a slower way that cannot block.
 inline constexpr std::chrono::microseconds kPatience{2000};
-inline constexpr std::size_t kMpiLetterBytes = 4000;  // below the usual limits for eager sends
+inline constexpr std::size_t kShortLetterBytes = 4000;  // below the usual limits for eager sends
+inline constexpr std::size_t kLongestLetterBytes = mpi::kShortPieceBytes;
 
 // A message matches only a receive on its own channel. A derivative's tag is the number of the
 // message that it derives from. Each direction counts for itself, so a cotangent, which goes
@@ -94,7 +96,7 @@ struct Header {
   Envelope envelope;
   Contents contents;
   std::int32_t source;
-  std::uint32_t piece_bytes = 0;  // of its parcel
+  std::uint32_t piece_bytes = 0;  // of its parcel, or 0 if the letter holds everything
 
   bool matches(Address from, Channel channel) const {
     return (from.peer == kAnySource || from.peer == source) && contents.channel == channel &&
@@ -138,20 +140,21 @@ class Parcel {
 struct Cargo {
   spool::Block spooled{};
   Buffer own{};  // if it has no block
+  std::size_t start_in_own = 0;
 
-  std::byte* data() const { return spooled ? spooled.data() : own.data(); }
+  std::byte* data() const { return spooled ? spooled.data() : own.data() + start_in_own; }
 };
 
 // A message that is kept until its receive takes it.
 struct Letter {
   Header header;
-  bool has_parcel = false;
   Cargo cargo{};
   std::size_t filled = 0;
   Parcel parcel{};
 
   int source() const { return header.source; }
   std::size_t bytes() const { return header.envelope.bytes; }
+  bool has_parcel() const { return header.piece_bytes != 0; }
   bool is_complete() const { return filled == bytes(); }
 };
 

@@ -29,6 +29,7 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
       inbox_, turn, outgoing, channel, to,
       {.is_lent = !in_place, .is_answered = pieces != nullptr && pieces->takes_other_way()});
   Receiver receiver(inbox_, incoming, channel, from, sender, in_place);
+  if (!lock) receiver.let_listen_to_its_source_only();
   for (Turn::Wait waiting(turn); !sender.done() || !receiver.done();) {
     const bool sender_rests = receiver.may_relay() && waiting.spinning();
     const bool sent = !sender_rests && sender.advance(waiting, lane_was_full_);
@@ -38,7 +39,7 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
       waiting.restart();
       continue;
     }
-    if (sender.is_in_mpi() || receiver.is_in_mpi()) turn.lend_arrays();
+    if (sender.is_in_mpi() || receiver.is_committed()) turn.lend_arrays();
     waiting.pause([&](LongWait& wait) {
       if (!sender.done()) wait.others.push_back(turn.communicator().group().members[to.peer]);
       receiver.describe(wait);

@@ -24,6 +24,12 @@ class Receiver {
 
   bool done() const { return state_ == State::kDone; }
   bool is_in_mpi() const { return state_ == State::kInMpi; }
+  // Says that no request needs a letter meanwhile.
+  void let_listen_to_its_source_only() {
+    listens_to_one_ = from_.peer >= 0 && communicator_.lane_index(from_.peer) < 0;
+  }
+  // Whether MPI has a receive of ours, which cannot be taken back.
+  bool is_committed() const { return is_in_mpi() || listens_to_one_; }
   // While it is, nobody else may read the lane or ask MPI for letters.
   bool is_in_lane() const { return state_ == State::kInLane; }
   // Whether our next step is likely to do the sender's too.
@@ -90,6 +96,7 @@ class Receiver {
       if (accept(letter_->header, State::kOnShelf)) return true;
     }
     if (!inbox_.has_a_sender(from_.peer)) inbox_.refuse_to_wait_for_itself();
+    if (listens_to_one_) inbox_.listen_only_to(from_.peer);
     const Topology& topology = communicator_.topology();
     if (from_.peer != kAnySource) {
       if (communicator_.lane_index(from_.peer) >= 0 && search_lane(from_.peer, waiting))
@@ -136,7 +143,7 @@ class Receiver {
   bool open_letter() {
     Letter& letter = *letter_;
     if (in_place_) sender_.let_go_of_input();
-    if (letter.has_parcel && !letter.parcel.started() && fits_ && payload_.leaves().size() == 1) {
+    if (letter.has_parcel() && !letter.parcel.started() && fits_ && payload_.leaves().size() == 1) {
       inbox_.fetch(letter, payload_.leaves()[0].output);
       state_ = State::kInMpi;
       return true;
@@ -156,6 +163,7 @@ class Receiver {
   Channel channel_;
   Header found_{};
   bool fits_ = false;
+  bool listens_to_one_ = false;
   State state_ = State::kSearching;
   std::size_t skipped_ = 0;
   std::size_t taken_ = 0;

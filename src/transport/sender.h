@@ -151,29 +151,42 @@ class Sender {
   }
 
   void start_through_mpi() {
+    const std::size_t bytes = payload_.bytes();
     const bool is_remote = inbox_.communicator().lane_index(shipment_.peer) < 0;
+    state_ = State::kInMpi;
+    if (bytes <= kShortLetterBytes) return send_in_letter();
+    const std::size_t longest = std::min(kLongestLetterBytes, settings.mpi_message_bytes.load());
+    if (bytes > longest || !is_remote) return send_in_parcel(is_remote);
+    LetterChoice& choice = inbox_.letter_choice(bytes);
+    const std::uint64_t start = ticks();
+    choice.takes_other_way() ? send_in_letter() : send_in_parcel(is_remote);
+    choice.finish_turn([&] { return ticks() - start; });
+  }
+
+  void send_in_letter() {
+    const std::size_t bytes = sizeof header_ + payload_.bytes();
+    std::byte* letter = shipment_.letter.reserve(bytes);
+    std::memcpy(letter, &header_, sizeof header_);
+    read(payload_.whole(), letter + sizeof header_, cache::copy);
+    sent_ = payload_.bytes();
+    send(letter, bytes, bytes, Communicator::kLetterTag);
+  }
+
+  void send_in_parcel(bool is_remote) {
     header_.piece_bytes = static_cast<std::uint32_t>(
         mpi::piece_bytes(payload_.bytes(), terms_.is_answered && is_remote));
-    const auto send = [&](const std::byte* data, std::size_t bytes, int tag) {
-      shipment_.parcel.start(mpi::library().isend, data, bytes, header_.piece_bytes, shipment_.peer,
-                             tag, inbox_.communicator());
-    };
-    const bool is_short = payload_.bytes() <= kMpiLetterBytes;
-    std::byte* letter =
-        shipment_.letter.reserve(sizeof header_ + (is_short ? payload_.bytes() : 0));
+    std::byte* letter = shipment_.letter.reserve(sizeof header_);
     std::memcpy(letter, &header_, sizeof header_);
-    if (is_short) {
-      read(payload_.whole(), letter + sizeof header_, cache::copy);
-      sent_ = payload_.bytes();
-      send(letter, sizeof header_ + sent_, Communicator::kLetterTag);
-    } else {
-      send(letter, sizeof header_, Communicator::kLetterTag);
-      if (!terms_.is_lent || payload_.leaves().size() > 1) let_go_of_input();
-      const std::byte* copy = shipment_.copy.data();
-      send(copy != nullptr ? copy : payload_.leaves()[0].input, payload_.bytes(),
-           header_.envelope.parcel_tag());
-    }
-    state_ = State::kInMpi;
+    send(letter, sizeof header_, sizeof header_, Communicator::kLetterTag);
+    if (!terms_.is_lent || payload_.leaves().size() > 1) let_go_of_input();
+    const std::byte* copy = shipment_.copy.data();
+    send(copy != nullptr ? copy : payload_.leaves()[0].input, payload_.bytes(), header_.piece_bytes,
+         header_.envelope.parcel_tag());
+  }
+
+  void send(const std::byte* data, std::size_t bytes, std::size_t piece_bytes, int tag) {
+    shipment_.parcel.start(mpi::library().isend, data, bytes, piece_bytes, shipment_.peer, tag,
+                           inbox_.communicator());
   }
 
   Inbox& inbox_;

@@ -93,6 +93,14 @@ def test_results_written_over_their_inputs():
             assert_same(results, expected_of(BASIC, inputs))
 
 
+def test_sums_of_more_pieces_than_are_in_flight():
+    """Between two nodes, and so often that both lengths of piece get their trial."""
+    x, program = np.arange(530_001, dtype=np.int32), jm.jit(jm.allreduce)
+    with jm.options(node_local=N > 2):
+        for step in range(16):
+            assert np.array_equal(program(x * (R + 1) + step), x * (N * (N + 1) // 2) + N * step)
+
+
 @pytest.mark.parametrize("node_local", [True, False])
 def test_large_moves_while_ranks_try_lending_and_short_pieces(node_local):
     program = jm.jit(lambda x: run_all(MOVES, x))

@@ -66,6 +66,26 @@ def test_ranks_may_cut_their_messages_differently(path):
         assert_same([swapped, arriving.wait()], [x + partner, x - partner])
 
 
+@pytest.mark.parametrize("count", [1001, 5000, 15_360, 15_361])
+def test_messages_that_may_travel_in_their_letter(count):
+    """Between nodes, so many that both ways get their trial."""
+
+    def message(rank, step):
+        return jnp.arange(count) + 100 * step + rank
+
+    def swap(step):
+        like = message(R, step)
+        leaving = [jm.isend(like * tag, RIGHT, tag=tag) for tag in (2, 3)]
+        found = [jm.recv(like, LEFT, tag=tag) for tag in (3, 2)]
+        for request in leaving:
+            request.wait()
+        return [*found, jm.sendrecv(like, like, dest=RIGHT, source=LEFT)]
+
+    steps = np.arange(40)
+    expected = message(LEFT, steps[:, None])
+    assert_same(jm.jit(lambda: jax.lax.map(swap, steps))(), [3 * expected, 2 * expected, expected])
+
+
 def test_traced_peers_and_tags():
     @jm.jit
     def rotate(k):
