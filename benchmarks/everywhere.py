@@ -33,8 +33,10 @@ SECTIONS = {
     "3-ranks": ("3 ranks, beside mpi4jax", "few", 3),
     "4-ranks": ("4 ranks, beside mpi4jax", "few", 4),
     "hosts": ("2 hosts over TCP, beside mpi4jax", "few", 2),
+    "grids-on-hosts": ("Decomposed arrays and rows on 2 hosts, beside mpi4jax", "grids", 2),
     "compiling": ("200 collectives in one function, beside mpi4jax", "compiling", 2),
 }
+_PROGRAM = "everywhere_ranks.py"
 _IMPORT = """
 import time, jax.numpy, mpi4py.MPI
 start = time.perf_counter()
@@ -45,11 +47,13 @@ print(time.perf_counter() - start)
 
 def measure(name: str, options: argparse.Namespace) -> Cases:
     _, function, ranks = SECTIONS[name]
-    job = "everywhere_ranks.py", vars(options) | {"section": function}, ranks
-    if name != "hosts":
-        return run_ranks(*job, env={"JAX_NUM_CPU_DEVICES": "8"} if name == "devices" else {})
+    given = vars(options) | {"section": function}
+    if not name.endswith("hosts"):
+        env = {"JAX_NUM_CPU_DEVICES": "8"} if name == "devices" else {}
+        return run_ranks(_PROGRAM, given, ranks, env=env)
     with Hosts(2) as hosts:
-        return run_ranks(*job, prefix=hosts.prefix, env=hosts.env)
+        given["latency"] = 1e-5
+        return run_ranks(_PROGRAM, given, ranks, prefix=hosts.prefix, env=hosts.env)
 
 
 def ratio(case: dict[str, Any]) -> float:
@@ -90,7 +94,7 @@ def main() -> None:
     options = parser.parse_args()
     results = {}
     for name in options.sections:
-        if name == "hosts" and (reason := why_unavailable()):
+        if name.endswith("hosts") and (reason := why_unavailable()):
             console.print(f"Two hosts are left out: {reason}")
         elif cases := measure(name, options):
             results[name] = cases

@@ -117,9 +117,11 @@ def collectives() -> Results:
 
 def few() -> Results:
     OPTIONS["latency"] = 1e-5
+    ways = "loop", "jm.jit", "grad"
     for name in ("allreduce", "bcast", "allgather", "alltoall", "shift", "sendrecv"):
         for count in COUNTS:
-            yield from collective(name, count, np.float32, ("loop", "jm.jit", "grad"))
+            yield from collective(name, count, np.float32, ways)
+    yield from collective("sendrecv", 3 * 1667, np.float32, ways)  # a typical halo
 
 
 def _swap_without_blocking(x: jax.Array) -> jax.Array:

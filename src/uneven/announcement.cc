@@ -5,20 +5,39 @@
 #include <vector>
 
 #include "collectives/moves.h"
-#include "collectives/node.h"
 #include "mpi/listener.h"
 
 namespace jaxmpi {
 namespace {
 
-Shares announce_on_node(Turn& turn, const Shares& outgoing) {
-  std::vector<RowIndex> counts(turn.size());
-  counts[turn.rank()] = outgoing.own.size();
-  for (const auto& [peer, rows] : outgoing.others) counts[peer] = rows.size();
-  auto* bytes = reinterpret_cast<std::byte*>(counts.data());
-  Leaf leaf{bytes, bytes, sizeof(RowIndex)};
-  alltoall(turn, Payload(leaf));
-  return shares_of_counts<RowIndex>(counts, turn.rank());
+// The table of all counts has the square of this many.
+constexpr int kMostRanksInTable = 128;
+
+// In one step. Each rank's line of the table has its count for each rank, and then its capacity.
+Announced announce_to_all(Turn& turn, const Shares& outgoing, std::optional<std::size_t> capacity) {
+  const std::size_t ranks = turn.size();
+  const std::size_t width = ranks + 1;
+  std::vector<std::int32_t> lines((1 + ranks) * width);
+  const std::span ours = std::span(lines).first(width);
+  const std::span table = std::span(lines).subspan(width);
+  ours[turn.rank()] = static_cast<std::int32_t>(outgoing.own.size());
+  for (const auto& [peer, rows] : outgoing.others)
+    ours[peer] = static_cast<std::int32_t>(rows.size());
+  ours.back() = capacity ? static_cast<std::int32_t>(*capacity) : -1;
+  Leaf leaf{std::as_bytes(ours).data(), std::as_writable_bytes(table).data(), ours.size_bytes()};
+  allgather(turn, Payload(leaf));
+
+  bool all_is_well = true;
+  for (std::size_t target = 0; target < ranks; ++target) {
+    std::int64_t needed = 0;
+    for (std::size_t source = 0; source < ranks; ++source) needed += table[source * width + target];
+    all_is_well &= needed <= table[target * width + ranks];
+  }
+  const std::span arriving = ours.first(ranks);
+  for (std::size_t source = 0; source < ranks; ++source) {
+    arriving[source] = table[source * width + turn.rank()];
+  }
+  return {shares_of_counts<std::int32_t>(arriving, turn.rank()), all_is_well};
 }
 
 struct Notice {
@@ -63,7 +82,8 @@ std::vector<Notice> trade_notices(Turn& turn, const std::vector<Share>& shares) 
   return notices;
 }
 
-Shares announce_across_nodes(Turn& turn, const Shares& outgoing) {
+// A rank sends a message to each of its peers, and joins one barrier.
+Shares announce_to_peers(Turn& turn, const Shares& outgoing) {
   std::vector<Notice> notices = trade_notices(turn, outgoing.others);
   notices.push_back({turn.label(), turn.rank(), static_cast<RowIndex>(outgoing.own.size())});
   std::sort(notices.begin(), notices.end(),
@@ -83,9 +103,10 @@ Shares announce_across_nodes(Turn& turn, const Shares& outgoing) {
 
 }  // namespace
 
-Shares announce(Turn& turn, const Shares& outgoing) {
-  return Node(turn).is_everyone() ? announce_on_node(turn, outgoing)
-                                  : announce_across_nodes(turn, outgoing);
+Announced announce(Turn& turn, const Shares& outgoing, std::optional<std::size_t> capacity) {
+  const bool is_small = turn.size() == 1 || (turn.node_local() && turn.size() <= kMostRanksInTable);
+  return is_small ? announce_to_all(turn, outgoing, capacity)
+                  : Announced{announce_to_peers(turn, outgoing)};
 }
 
 }  // namespace jaxmpi

@@ -26,7 +26,7 @@ Rooted rooted(const Turn& turn, Counts counts, int root) {
 }
 
 // Up a binomial tree to rank 0 and then to all, so that no rank has more than log2(ranks) peers.
-void allgatherv_across_nodes(Turn& turn, Columns columns, Counts counts) {
+void allgatherv_by_tree(Turn& turn, Columns columns, Counts counts) {
   std::vector<std::size_t> starts(counts.size() + 1);
   std::partial_sum(counts.begin(), counts.end(), starts.begin() + 1);
   const auto rows_of = [&](int first, int ranks) {
@@ -57,7 +57,9 @@ void allgatherv_across_nodes(Turn& turn, Columns columns, Counts counts) {
 }  // namespace
 
 void allgatherv(Turn& turn, Columns columns, Counts counts) {
-  if (!Node(turn).is_everyone()) return allgatherv_across_nodes(turn, columns, counts);
+  constexpr int kMostRanksSentToDirectly = 8;
+  const bool is_small = turn.node_local() && turn.size() <= kMostRanksSentToDirectly;
+  if (!is_small && !Node(turn).is_everyone()) return allgatherv_by_tree(turn, columns, counts);
   const Shares whole = shares_of_counts(counts, turn.rank());
   Shares part{.own = {0, whole.own.size()}};
   for (int peer = 0; peer < turn.size() && part.own.size() != 0; ++peer) {

@@ -4,7 +4,9 @@
 #include <array>
 #include <format>
 #include <limits>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "base/error.h"
 #include "collectives/moves.h"
@@ -53,7 +55,10 @@ Plan agree_on_plan(Turn& turn, std::size_t capacity, FindOutgoing find_outgoing)
   } catch (const Error& error) {
     complaint = {Complaint::kGravest, error.what()};
   }
-  plan.incoming = announce(turn, plan.outgoing);
+  auto [incoming, all_is_well] =
+      announce(turn, plan.outgoing, complaint.weight == 0 ? std::optional(capacity) : std::nullopt);
+  plan.incoming = std::move(incoming);
+  if (all_is_well) return plan;
   const std::size_t needed = plan.incoming.row_count();
   if (needed > capacity && complaint.weight == 0) {
     complaint = {static_cast<std::uint32_t>(std::min<std::size_t>(needed, Complaint::kGravest - 1)),

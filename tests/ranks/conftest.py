@@ -53,3 +53,9 @@ def _no_error_goes_unread():
 def x64():
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture(params=[True, False], ids=["node-local", "mpi"])
+def path(request):
+    with jm.options(node_local=request.param):
+        yield

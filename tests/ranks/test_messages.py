@@ -10,12 +10,6 @@ import jaxmpi as jm
 from serial import LAST, LEFT, RIGHT, N, R, assert_same, fails_when_run, needs_ranks
 
 
-@pytest.fixture(params=[True, False], ids=["node-local", "mpi"])
-def path(request):
-    with jm.options(node_local=request.param):
-        yield
-
-
 def test_tags_pick_messages_out_of_order(path):
     for tag in (1, 2, 2, 3):
         jm.send(10 * tag + R, RIGHT, tag=tag)

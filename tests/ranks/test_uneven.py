@@ -228,7 +228,7 @@ def test_vmap_over_some_leaves_and_over_destinations():
     np.testing.assert_equal(jax.device_get((shared, each)), expected)
 
 
-def test_one_rank_s_mistake_is_an_error_on_every_rank(x64):
+def test_one_rank_s_mistake_is_an_error_on_every_rank(x64, path):
     route = jm.jit(lambda dest: jm.route(np.ones(3), dest, capacity=2))
     alltoallv = jm.jit(lambda counts: jm.alltoallv(np.ones(3), counts, capacity=2))
     nothing, none = np.full(3, -1), np.zeros(N, int)
