@@ -87,6 +87,8 @@ void Communicator::close(bool at_exit) {
   if (unusable_because_ == nullptr) {
     mailbox_->requests().expect_none();
     acquire();
+    staging_ = {};  // threads may hold on to a closed communicator
+    row_order_ = {};
   }
   unusable_because_ = "the communicator has been freed";
   mailbox_->close();
