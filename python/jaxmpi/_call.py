@@ -33,6 +33,7 @@ class Call:
     disposable: tuple[bool, ...]  # for each leaf, whether it was made where it is used
     always_batched: bool = False  # other ranks may see a batch where this one sees none
     constant: tuple[int, ...] = ()  # the control, if it is among the attributes and not an operand
+    is_sealed: bool = False  # it has dropped its effects, in a program that is about to be compiled
 
     def split(self, operands: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
         """Into leaves, controls and anchors."""

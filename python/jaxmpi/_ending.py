@@ -11,7 +11,7 @@ from typing import Any
 from jaxmpi import _core, _timeline
 from jaxmpi._communicator import close_all
 from jaxmpi._mpi import MPI, WAS_STARTED_HERE
-from jaxmpi._waiting import wait_for_programs
+from jaxmpi._waiting import join_effects_barrier, wait_for_programs
 
 _INTERRUPTED = 130
 _RANK, _SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
@@ -79,6 +79,7 @@ def _disown() -> None:
 
 def install() -> None:
     sys.excepthook = _end_job
+    join_effects_barrier()
     if WAS_STARTED_HERE:
         atexit.register(_finalize)
     atexit.register(_finish)

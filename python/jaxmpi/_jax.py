@@ -1,6 +1,7 @@
 """Every private part of JAX that we use, and what differs between its releases."""
 
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from jax._src.mesh import get_abstract_mesh
 
 __all__ = [
     "COMMUNICATION",
+    "LAST_TRACE",
     "ad",
     "ad_util",
     "batching",
@@ -53,7 +55,14 @@ class Communication(effects.Effect):
         return "MPI"
 
 
+class LastTrace(core.InternalMutableArrayEffect):
+    """Has JAX trace an outermost function once more before lowering, as it does to remove refs."""
+
+
 COMMUNICATION = Communication()
+LAST_TRACE = LastTrace()
+
+effects.lowerable_effects.add_type(LastTrace)
 
 for _allowed in (
     effects.lowerable_effects,
@@ -108,6 +117,17 @@ def lowering_state() -> tuple[Any, Any, dict[Any, Any]]:
     return names["jaxpr"], names["eqn"], names["env"]
 
 
+def jaxpr_in_last_trace() -> Any:
+    """For `get_bind_params`: the jaxpr that JAX is about to compile, if the equation is its own."""
+    evaluator = "_eval_jaxpr_discharge_state"
+    frame: Any = sys._getframe(2)
+    if frame.f_code.co_name != evaluator:
+        return None
+    callers = {caller.f_code.co_name for caller, _ in traceback.walk_stack(frame.f_back)}
+    expected = {"_resolve_and_lower", "_discharge_refs_jaxpr", "_discharge_internal_refs"}
+    return frame.f_locals["jaxpr"] if expected <= callers and evaluator not in callers else None
+
+
 def lower_jaxpr(ctx: Any, jaxpr: Any, tokens: Any, operands: Sequence[Any]) -> tuple[Any, Any]:
     """In line, for a lowering rule."""
     return mlir.jaxpr_subcomp(
@@ -154,8 +174,8 @@ def move_batch_axis(axis_data: Any, array: Any, source: int | None, destination:
 
 
 def visible_effects(jaxpr: Any) -> set[Any]:
-    """Without those that only record the use of a mesh axis."""
-    return {effect for effect in jaxpr.effects if not isinstance(effect, core.NamedAxisEffect)}
+    """Without those that do nothing at run time."""
+    return {e for e in jaxpr.effects if not isinstance(e, core.NamedAxisEffect | LastTrace)}
 
 
 def arguments_being_traced() -> Iterator[Any]:

@@ -46,6 +46,7 @@ class Operation:
     repeatable: ClassVar[bool] = False  # jax.checkpoint may run it again, not keep its results
     starts_request: ClassVar[bool] = False  # its last results are a ticket and a receipt
     ends_request: ClassVar[bool] = False
+    can_overflow: ClassVar[bool] = False  # a correct program may get an error, and try again
 
     def results(self, leaves: Types) -> Types:
         return leaves

@@ -60,7 +60,11 @@ def _cut(jaxpr: Any, first: int, stop: int, last_use: dict[Any, int]) -> Any:
 
 def _find_stretches(jaxpr: Any, primitive: Any) -> dict[int, _Stretch]:
     """The work between two calls while a request is open, by the id of the call before it."""
-    calls = [(index, eqn) for index, eqn in enumerate(jaxpr.eqns) if _jax.visible_effects(eqn)]
+    calls = [
+        (index, eqn)
+        for index, eqn in enumerate(jaxpr.eqns)
+        if eqn.primitive is primitive or _jax.visible_effects(eqn)
+    ]
     ours = [eqn.params["call"].operation for _, eqn in calls if eqn.primitive is primitive]
     if not any(operation.starts_request for operation in ours):
         return {}

@@ -1,6 +1,7 @@
 """The one JAX primitive, and its rules for derivatives and batching."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,13 +11,14 @@ from jax.sharding import PartitionSpec
 from jaxmpi import _anchor, _jax
 from jaxmpi._call import Call, Origin
 from jaxmpi._checkpoint import split_equation
-from jaxmpi._jax import COMMUNICATION, ad, ad_util, batching, core, mlir, pe
+from jaxmpi._jax import COMMUNICATION, LAST_TRACE, ad, ad_util, batching, core, mlir, pe
 from jaxmpi._operation import Arrays, Operation, Run, Type
 from jaxmpi._overlap import lower_in_order
+from jaxmpi._plain_jit import Sealable, lower_sealed
 from jaxmpi._sealing import sealed
 from jaxmpi._watch import note_thread
 
-_communicate_p = core.Primitive("jaxmpi")
+_communicate_p = Sealable("jaxmpi")
 _communicate_p.multiple_results = True
 
 
@@ -69,7 +71,7 @@ def _abstract_eval(*operands: Any, call: Call) -> tuple[list[Any], set[Any]]:
         results.append(
             like.update(shape, dtype, False, sharding=sharding, manual_axis_type=varying)
         )
-    return results, {COMMUNICATION}
+    return results, set() if call.is_sealed else {COMMUNICATION, LAST_TRACE}
 
 
 def _rebind(call: Call, *operands: Any) -> list[Any]:
@@ -169,11 +171,16 @@ def _batch(axis_data: Any, operands: Arrays, axes: Arrays, *, call: Call) -> tup
     ]
 
 
+def _lower(ctx: Any, *operands: Any, call: Call) -> Arrays:
+    rule = partial(lower_in_order, call=call)
+    return lower_sealed(rule, ctx, *operands) if call.is_sealed else rule(ctx, *operands)
+
+
 _communicate_p.def_impl(_impl)
 _communicate_p.def_effectful_abstract_eval(_abstract_eval)
 ad.primitive_jvps[_communicate_p] = _jvp
 ad.primitive_transposes[_communicate_p] = _transpose
 batching.fancy_primitive_batchers[_communicate_p] = _batch
-mlir.register_lowering(_communicate_p, lower_in_order, cacheable=False)
+mlir.register_lowering(_communicate_p, _lower, cacheable=False)
 pe.partial_eval_jaxpr_custom_rules[_communicate_p] = split_equation
 _jax.keep_in_loops(_communicate_p, _anchor.EMPTY)

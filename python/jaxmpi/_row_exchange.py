@@ -91,6 +91,8 @@ class Routing(_RowExchange):
 
     backward: bool = False
 
+    can_overflow = True
+
     def attributes(self, leaves: Types) -> Sequence[int]:
         sides = (self.rows_out, self.rows_in) if self.backward else (self.rows_in, self.rows_out)
         return [*super().attributes(leaves), *sides, self.backward]

@@ -14,6 +14,7 @@ import jax
 
 from jaxmpi import _core, _jax
 from jaxmpi._jax import COMMUNICATION, core, mlir, pe
+from jaxmpi._plain_jit import first_token
 from jaxmpi._waiting import mark_as_seen
 
 _sealed_p = core.Primitive("jaxmpi_sealed")
@@ -21,9 +22,7 @@ _sealed_p.multiple_results = True
 
 
 def _lower(ctx: Any, *operands: Any, jaxpr: Any) -> Sequence[Any]:
-    calls = [eqn.primitive.name for eqn in jaxpr.eqns if COMMUNICATION in eqn.effects]
-    # A lone call has no order to keep, and a token would cost it an allocation in every run.
-    token = None if calls == ["jaxmpi"] else _jax.hlo.create_token()
+    token = first_token([eqn for eqn in jaxpr.eqns if COMMUNICATION in eqn.effects])
     return _jax.lower_jaxpr(ctx, jaxpr, mlir.TokenSet({COMMUNICATION: token}), operands)[0]
 
 

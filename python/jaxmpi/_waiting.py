@@ -1,5 +1,7 @@
 """Waits for the programs that JAX is still running."""
 
+import os
+import weakref
 from contextlib import suppress
 
 import jax
@@ -18,6 +20,26 @@ def wait_for_programs() -> None:
     with core.eval_context(), jax.disable_jit(False), jax.transfer_guard("allow"):
         for device in {*jax.local_devices(), *jax.local_devices(backend="cpu")}:
             _marker(jax.device_put(np.False_, device)).block_until_ready()
+
+
+class _BarrierToken:
+    """Stands in for the tokens that sealed programs do not give to `jax.effects_barrier`."""
+
+    def __init__(self) -> None:
+        self._process = os.getpid()
+
+    def block_until_ready(self) -> None:
+        if self._process != os.getpid():  # a forked child has none of XLA's threads
+            return
+        weakref.finalize(self, join_effects_barrier)  # JAX drops a token that it has waited for
+        wait_for_programs()
+        if error := _core.peek_error():
+            raise jax.errors.JaxRuntimeError(f"jaxmpi: {error}")
+
+
+def join_effects_barrier() -> None:
+    """For this thread, as JAX's tokens are."""
+    dispatch.runtime_tokens.output_runtime_tokens.setdefault("jaxmpi", _BarrierToken())
 
 
 def mark_as_seen(raised: BaseException) -> None:

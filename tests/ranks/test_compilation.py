@@ -1,4 +1,4 @@
-"""`jm.jit`, eager calls and the order of programs."""
+"""`jm.jit`, plain `jax.jit`, eager calls and the order of programs."""
 
 import copy
 import inspect
@@ -74,9 +74,74 @@ def test_a_jitted_function_acts_as_a_function():
         scaled_sum()
 
 
-def test_jit_leaves_no_effect_for_dispatch_to_see():
-    program = jm.jit(jm.allreduce).lower(1.0).compile()
-    assert not program._executable.unsafe_call.ordered_effects
+def dispatches_quickly(jitted, *arguments):
+    call = jitted.lower(*arguments).compile()._executable.unsafe_call
+    return not (call.ordered_effects or call.has_unordered_effects)
+
+
+def slowly(x):
+    heavy = jnp.sin(jnp.full((200, 200), x * 1.0))
+    jm.send(x + (jnp.linalg.norm(heavy @ heavy) < 0), RIGHT)
+
+
+def quickly(x):
+    jm.send(x, RIGHT)
+
+
+def in_a_loop(x):
+    jax.lax.fori_loop(0, 1, lambda *_: quickly(x), None)
+
+
+def through_a_ref(x):
+    quickly(jax.new_ref(x)[...])
+
+
+def received(count):
+    return [int(jm.recv(0, LEFT)) for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("second", "is_sealed"),
+    [(quickly, True), (in_a_loop, False), (jax.jit(quickly), False), (through_a_ref, False)],
+    ids=["flat", "loop", "nested", "ref"],
+)
+def test_plain_jit_drops_its_effect_only_where_order_survives(second, is_sealed):
+    def program(x):
+        slowly(x)
+        second(x + 1)
+        quickly(x + 2)
+
+    jitted = jax.jit(program)
+    assert dispatches_quickly(jitted, 0) == is_sealed
+    for start in (0, 3, 6):
+        jitted(start)
+    assert received(9) == list(range(9))
+
+
+def test_jit_drops_its_effect_around_a_loop_too():
+    assert dispatches_quickly(jm.jit(in_a_loop), 0)
+
+
+@pytest.mark.parametrize("keep_unused", [False, True])
+def test_a_function_that_has_run_alone_keeps_its_effect_within_another(keep_unused):
+    inner = jax.jit(slowly, keep_unused=keep_unused)
+    inner(0)
+    jax.jit(lambda x: (inner(x), quickly(x + 1)))(1)
+    assert received(3) == [0, 1, 2]
+
+
+def test_an_overflow_under_plain_jit_is_a_runtime_error_on_any_call():
+    route = jax.jit(lambda to: jm.route(jnp.ones(2), to, capacity=1))
+    route(np.array([R, -1]))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="overflow"):
+        jax.block_until_ready(route(np.array([R, R])))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="overflow"):
+        jm.flush()
+
+
+def test_export_is_refused():
+    with pytest.raises(ValueError, match=r"jax\.export cannot"):
+        jax.export.export(jax.jit(jm.allreduce))(1.0)
 
 
 def test_jit_beside_another_effect():
@@ -92,18 +157,11 @@ def test_jit_beside_another_effect():
 
 
 def test_programs_run_in_the_order_of_their_calls():
-    def slowly(x):
-        heavy = jnp.sin(jnp.full((200, 200), x * 1.0))
-        jm.send(x + (jnp.linalg.norm(heavy @ heavy) < 0), RIGHT)
-
-    def quickly(x):
-        jm.send(x, RIGHT)
-
     senders = [jm.jit(slowly), jax.jit(quickly), jax.jit(slowly), quickly, jm.jit(quickly)]
     order = np.random.default_rng(0).integers(len(senders), size=50)
     for number, index in enumerate(order):
         senders[index](number)
-    assert [int(jm.recv(0, LEFT)) for _ in order] == list(range(50))
+    assert received(50) == list(range(50))
 
 
 def test_flush_waits_for_a_program_without_results():
@@ -116,6 +174,19 @@ def test_flush_waits_for_a_program_without_results():
     jm.jit(slow)(1.0)
     jm.flush()
     assert seen == [N]
+
+
+@pytest.mark.parametrize("jit", [jax.jit, jm.jit])
+def test_effects_barrier_waits_each_time(jit):
+    @jit
+    def slow(x):
+        heavy = jnp.sin(jnp.full((500, 500), x))
+        return jm.allreduce((heavy @ heavy).sum())
+
+    for _ in range(3):
+        result = slow(1.0)
+        jax.effects_barrier()
+        assert result.is_ready()
 
 
 def test_a_lone_call_runs_without_a_token_and_without_results():
