@@ -22,7 +22,7 @@ RANKS_PER_NODE = 128
 
 
 def _bare(name: str, count: int, iterations: int) -> Contender:
-    """The MPI call that jaxmpi makes between nodes, with nothing around it."""
+    """MPI's own call, with nothing around it."""
     # Memory like XLA's. NumPy's would be huge pages, or one page of zeros until it is written.
     buffer, comm = [bytearray(np.zeros(count, np.float32)), MPI.FLOAT], MPI.COMM_WORLD
     calls = {"allreduce": partial(comm.Allreduce, MPI.IN_PLACE), "bcast": comm.Bcast}

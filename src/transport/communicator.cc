@@ -69,7 +69,7 @@ const Topology& Communicator::flat_topology() {
 }
 
 void Communicator::make_progress() const {
-  if (everyone_.value == 0) return;  // threads that share memory need no MPI
+  if (!has_mpi()) return;
   int found = 0;
   mpi::Status status;
   mpi::library().iprobe(mpi::library().abi.any_source, mpi_tag(kUnusedTag), everyone_, &found,

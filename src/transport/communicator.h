@@ -64,6 +64,7 @@ class Communicator {
   int size() const { return topology_.size(); }
   bool crowded() const { return crowded_; }
   mpi::Handle everyone() const { return everyone_; }
+  bool has_mpi() const { return everyone_.value != 0; }  // threads that share memory need none
   mpi::Handle leaders() const { return leaders_; }
   int mpi_tag(int tag) const { return first_tag_ + tag; }
   const Topology& topology() const { return topology_; }

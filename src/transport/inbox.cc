@@ -68,7 +68,7 @@ void Inbox::listen_only_to(int source) {
 }
 
 bool Inbox::shelve_from_mpi() {
-  if (communicator_.everyone().value == 0) return false;
+  if (!communicator_.has_mpi()) return false;
   const int tag = communicator_.mpi_tag(Communicator::kLetterTag);
   if (!listener_.poll(room_for_letter(), tag, communicator_.everyone())) return false;
 

@@ -82,8 +82,7 @@ class Sender {
         lane_was_full[lane_index_] = false;
         return true;
       }
-      const bool has_mpi = inbox_.communicator().everyone().value != 0;  // threads have none
-      if (state_ == State::kInLane || !has_mpi) return false;
+      if (state_ == State::kInLane || !inbox_.communicator().has_mpi()) return false;
       // The lane is full of unreceived messages. MPI can hold more.
       if (!lane_was_full[lane_index_] && !waiting.longer_than(kPatience)) return false;
       lane_was_full[lane_index_] = true;
