@@ -16,8 +16,11 @@ compile_quickly() {
     flags+=' --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1'
   fi
   export XLA_FLAGS="$flags ${XLA_FLAGS:-}" JAX_TRACEBACK_IN_LOCATIONS_LIMIT=0
+  # Many programs are the same on several ranks, or in several suites.
+  export JAX_COMPILATION_CACHE_DIR=$local_dir/xla-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
   export PYTHONPATH=$root/tests/startup${PYTHONPATH:+:$PYTHONPATH}
   export GLIBC_TUNABLES=glibc.malloc.tcache_count=4000:glibc.malloc.mxfast=0
+  GLIBC_TUNABLES+=:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x8000000
 }
 
 # on_ranks N PYTEST-ARGUMENT...

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from mpi4py import MPI
 
 import jaxmpi as jm
 
@@ -141,6 +142,12 @@ def fails_when_run(message):
             yield
         finally:
             jm.flush()
+
+
+def in_one_process(function, *arguments):
+    """Rank 0 works out the answer for all."""
+    results = jax.device_get(jax.jit(function)(*arguments)) if R == 0 else None
+    return MPI.COMM_WORLD.bcast(results)
 
 
 def own(inputs):

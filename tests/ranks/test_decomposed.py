@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxmpi as jm
-from serial import N, R
+from serial import N, R, in_one_process
 
 NOWHERE = -1
 
@@ -227,9 +227,11 @@ def test_derivatives_of_a_stencil_are_the_serial_ones(empty_block):
     with jax.enable_x64():
         x, v = np.random.default_rng(1).random((2, *d.shape))
         got = jm.jit(partial(derivatives, ours))(x[d.slices], v[d.slices])
-        serial = jax.jit(partial(energy, serial_pad))
-        wanted = jax.jit(partial(derivatives, serial))(x, v)
-        difference = (serial(x + 1e-6 * v, 0.3) - serial(x - 1e-6 * v, 0.3)).item() / 2e-6
+        serial = partial(energy, serial_pad)
+        wanted = in_one_process(partial(derivatives, serial), x, v)
+        difference = in_one_process(
+            lambda x, step: (serial(x + step, 0.3) - serial(x - step, 0.3)) / 2e-6, x, 1e-6 * v
+        )
         for (of_x, of_fill), (serial_x, serial_fill) in zip(got[:2], wanted[:2], strict=True):
             assert_allclose(of_x, serial_x[d.slices], atol=1e-10)
             assert_allclose(of_fill, serial_fill, atol=1e-10)
@@ -252,7 +254,7 @@ def test_a_checkpointed_time_loop_under_vmap_and_grad():
 
     whole = np.random.default_rng(2).random((*d.shape, 3), np.float32)
     got = jax.jit(gradients(partial(d.update_halo, width=1)))(whole[d.slices])
-    serial = jax.jit(gradients(lambda padded: jnp.pad(padded[1:-1, 1:-1], 1, "wrap")))(whole)
+    serial = in_one_process(gradients(lambda padded: jnp.pad(padded[1:-1, 1:-1], 1, "wrap")), whole)
     assert_allclose(got, serial[d.slices], atol=1e-5)
 
 

@@ -18,6 +18,7 @@ from serial import (
     N,
     R,
     assert_same,
+    in_one_process,
     needs_ranks,
     own,
     run_all,
@@ -45,9 +46,7 @@ def serial_loss(cases):
 
 
 def serially(function, *arguments):
-    """This rank's part of what one process finds."""
-    results = jax.device_get(jax.jit(function)(*arguments)) if R == 0 else None
-    return own(MPI.COMM_WORLD.bcast(results))
+    return own(in_one_process(function, *arguments))
 
 
 def dot(left, right):
@@ -123,8 +122,9 @@ def test_jacobians_and_hessians(name):
         return jnp.sin(case.whole(jnp, a)[LAST]).reshape(-1, 2).sum(0)
 
     a = normal({name: case}, 5)[name]
-    jacobian = jax.jacrev(whole)(a)
-    hessian = jax.hessian(lambda a: whole(a).sum())(a)
+    jacobian, hessian = in_one_process(
+        lambda a: (jax.jacrev(whole)(a), jax.hessian(lambda a: whole(a).sum())(a)), a
+    )
     found = jm.jit(
         lambda x: [
             jax.jacrev(local)(x),

@@ -10,7 +10,7 @@ import pytest
 
 import jaxmpi as jm
 from jaxmpi import _core
-from serial import N, R, needs_ranks
+from serial import N, R, in_one_process, needs_ranks
 
 TRIALS = int(os.environ.get("FFT_TRIALS", 1))  # times the usual number of random cases
 NORMS = (None, "backward", "ortho", "forward")
@@ -135,7 +135,7 @@ def test_real_double_precision(shape, x64):
         return jnp.sum(jnp.sin(inverse(forward(x) * weights)))
 
     ours = partial(loss, fft.forward, fft.inverse, weights[fft.spectral.slices])
-    expected = jax.jit(jax.grad(partial(loss, *serial(fft, jnp), weights)))(whole)
+    expected = in_one_process(jax.grad(partial(loss, *serial(fft, jnp), weights)), whole)
     assert_block(jm.jit(jax.grad(ours))(whole[d.slices]), expected, d, 1e-12)
 
 
@@ -190,9 +190,9 @@ def test_derivatives_and_vmap_with_empty_blocks(engine, x64):
         )
 
     ours = jm.jit(partial(everything, fft.forward, fft.inverse, jm.total))
-    theirs = jax.jit(partial(everything, *serial(fft, jnp), lambda loss: loss))
+    theirs = partial(everything, *serial(fft, jnp), lambda loss: loss)
     results = ours(whole[..., *d.slices], direction[d.slices])
-    for actual, expected in zip(results, theirs(whole, direction), strict=True):
+    for actual, expected in zip(results, in_one_process(theirs, whole, direction), strict=True):
         assert_block(actual, expected, d, 1e-12)
 
 
@@ -208,7 +208,7 @@ def test_checkpoint_repeats_transforms_and_keeps_other_complex_results(engine):
 
         return jnp.sum(jax.lax.scan(jax.checkpoint(step), x, length=3)[0])
 
-    expected = jax.jit(jax.grad(partial(loss, *serial(fft, jnp), lambda x: x)))(whole)
+    expected = in_one_process(jax.grad(partial(loss, *serial(fft, jnp), lambda x: x)), whole)
     ours = partial(loss, fft.forward, fft.inverse, jm.allreduce)
     assert_block(jm.jit(jax.grad(ours))(whole[d.slices]), expected, d, 1e-4)
     _, pull = jax.eval_shape(partial(jax.vjp, ours), whole[d.slices])

@@ -24,7 +24,7 @@ def rotate(x):
 
 
 def of_rank(rank, size=3):
-    return np.arange(size, dtype=np.float32) % 101 + rank
+    return np.resize(np.arange(101, dtype=np.float32), size) + rank
 
 
 @pytest.mark.parametrize("compile_", [lambda f: f, jm.jit, jax.jit], ids=["eager", "jm", "jax"])

@@ -7,7 +7,17 @@ import pytest
 from mpi4py import MPI
 
 import jaxmpi as jm
-from serial import LAST, RIGHT, N, R, assert_same, fails_when_run, needs_ranks, random_array
+from serial import (
+    LAST,
+    RIGHT,
+    N,
+    R,
+    assert_same,
+    fails_when_run,
+    in_one_process,
+    needs_ranks,
+    random_array,
+)
 
 ROWS = 4001
 CAPACITY = N * ROWS
@@ -205,8 +215,8 @@ def test_batched_first_and_second_derivatives_in_a_loop():
     found = jm.jit(lambda *a: derivatives(lambda x: loss(every_exchange(x), R), *a))(
         x[ours], dx[ours]
     )
-    expected = None if R else jax.device_get(jax.jit(lambda *a: derivatives(serial, *a))(x, dx))
-    assert_same(found, take(MPI.COMM_WORLD.bcast(expected), ours), 1e-4)
+    expected = in_one_process(lambda *a: derivatives(serial, *a), x, dx)
+    assert_same(found, take(expected, ours), 1e-4)
 
 
 def test_vmap_over_some_leaves_and_over_destinations():
