@@ -28,6 +28,7 @@ OPTIONS = given_options()
 CALLS = ("loop", "eager", "jax.jit", "jm.jit")
 WAYS = (*CALLS, "grad", "vmap")
 COUNTS = (3 * 83, 3 * 262_147)  # 1 kB and 3 MB of float32
+CLOSE_RATIO, CLOSE_RACE_SECONDS = 1.25, 6
 Step = Callable[[Any], Any]
 Results = Iterator[dict[str, Any]]
 
@@ -75,10 +76,18 @@ class Form:
 
 
 def in_turn(contenders: dict[str, Contender]) -> dict[str, float]:
-    """Ours, and the fastest of the others."""
+    """Ours, and the fastest of the others. A close race is run afresh, with more samples."""
+
+    def result(seconds: dict[str, float]) -> dict[str, float]:
+        own = {name: seconds[name] for name in ("jaxmpi", "limit") if name in seconds}
+        return own | {"peer": min(seconds[name] for name in seconds if name not in own)}
+
     seconds = race(contenders, OPTIONS["samples"])
-    own = {name: seconds.pop(name) for name in ("jaxmpi", "limit") if name in seconds}
-    return own | {"peer": min(seconds.values())}
+    first = result(seconds)
+    per_sample = sum(seconds[name] * each.iterations for name, each in contenders.items())
+    samples = min(int(CLOSE_RACE_SECONDS / per_sample), 10 * OPTIONS["samples"])
+    is_close = first["peer"] < CLOSE_RATIO * first["jaxmpi"] and samples > OPTIONS["samples"]
+    return result(race(contenders, samples)) if is_close else first
 
 
 def compare(case: str, ours: Form, theirs: Sequence[Form], ways: Sequence[str] = CALLS) -> Results:

@@ -3,16 +3,7 @@
 namespace jaxmpi::cache {
 
 #if defined(__x86_64__)
-const bool kIsSkylake = [] {
-  __builtin_cpu_init();
-  const bool is_model = __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
-                        __builtin_cpu_is("cooperlake");
-  return is_model && __builtin_cpu_supports("avx2");  // a virtual machine may hide it
-}();
-
 [[gnu::target("avx2")]]
-#else
-const bool kIsSkylake = false;
 #endif
 void copy_fetching_ahead(std::byte* to, const std::byte* from, std::size_t bytes) {
   constexpr std::size_t kDistance = 1024;

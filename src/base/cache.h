@@ -60,7 +60,16 @@ void copy_line(const std::byte* from, Targets... targets) {
 
 // Intel's Xeons from Skylake to Cooper Lake. There, a loop that fetches ahead takes a quarter less
 // time than memcpy's string instruction, and less than streaming too.
-extern const bool kIsSkylake;
+inline const bool kIsSkylake = [] {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  const bool is_model = __builtin_cpu_is("skylake-avx512") || __builtin_cpu_is("cascadelake") ||
+                        __builtin_cpu_is("cooperlake");
+  return is_model && __builtin_cpu_supports("avx2");  // a virtual machine may hide it
+#else
+  return false;
+#endif
+}();
 void copy_fetching_ahead(std::byte* to, const std::byte* from, std::size_t bytes);
 
 // Past 2 KiB, memcpy uses a string instruction. On Zen 3, that is 15 times slower if the target

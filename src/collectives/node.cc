@@ -278,7 +278,7 @@ void Node::fold(const Payload& payload, const Pattern& pattern, Fold fold) {
                                           refill.chunk};
     if (source < rank_) std::swap(terms[0], terms[1]);
     sum_and_refill(in.leaf.dtype, terms[0], terms[1], in.leaf.output_at(0, in.in_leaf),
-                   fold.divisor, refill);
+                   fold.divisor, refill, quickest_set_for(in.leaf.dtype));
     return true;
   };
   run_rounds(

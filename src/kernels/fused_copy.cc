@@ -31,8 +31,8 @@ void refilling(std::byte* to, Refill refill, std::byte* kept) {
   });
 }
 
-const auto kToBoth = compiled_for<&to_both>(best_instruction_set());
-const auto kRefilling = compiled_for<&refilling>(best_instruction_set());
+const auto kToBoth = compiled_for<&to_both>(streaming_instruction_set());
+const auto kRefilling = compiled_for<&refilling>(streaming_instruction_set());
 
 }  // namespace
 

@@ -1,7 +1,10 @@
 // Compiles one loop for several instruction sets, so that one binary is fast on every processor.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+
+#include "base/cache.h"
 
 namespace jaxmpi {
 
@@ -41,6 +44,13 @@ template <auto kLoop, class... Args>
 inline InstructionSet best_instruction_set() { return InstructionSet::kPortable; }
 
 #endif
+
+// For loops that wait for memory. AVX-512 would gain nothing there on Skylake, and would lower the
+// core's clock by an eighth for whatever follows.
+inline InstructionSet streaming_instruction_set() {
+  const InstructionSet best = best_instruction_set();
+  return cache::kIsSkylake ? std::min(best, InstructionSet::kAvx2) : best;
+}
 
 // The function `kLoop`, with all that it calls inlined and compiled for `set`.
 template <auto kLoop>

@@ -151,10 +151,11 @@ using KernelTable = std::array<std::array<ReduceKernel, kReductionCount>, kDtype
 
 const KernelTable kBestKernels = [] {
   KernelTable table{};
-  for (std::size_t dtype = 0; dtype < kDtypes.size(); ++dtype) {
+  for (std::size_t index = 0; index < kDtypes.size(); ++index) {
+    const auto dtype = static_cast<Dtype>(index);
     for (std::size_t reduction = 0; reduction < kReductionCount; ++reduction) {
-      table[dtype][reduction] = reduce_kernel(
-          static_cast<Dtype>(dtype), static_cast<Reduction>(reduction), best_instruction_set());
+      table[index][reduction] =
+          reduce_kernel(dtype, static_cast<Reduction>(reduction), quickest_set_for(dtype));
     }
   }
   return table;
@@ -174,7 +175,7 @@ void convert_narrow_float(Dtype dtype, const void* input, void* output, std::siz
     if constexpr (std::is_same_v<typename Element::Value, float>) {
       using From = std::conditional_t<kWiden, Element, Plain<float>>;
       using To = std::conditional_t<kWiden, Plain<float>, Element>;
-      compiled_for<&convert<From, To>>(best_instruction_set())(input, output, count);
+      compiled_for<&convert<From, To>>(quickest_set_for(dtype))(input, output, count);
     } else {
       fail(name_of(dtype), " is not a narrow float");
     }

@@ -18,6 +18,12 @@ namespace jaxmpi {
 using ReduceKernel = void (*)(std::span<const std::byte* const> inputs, std::byte* output,
                               std::size_t count, int divisor);
 
+// Converting float8 takes longer than fetching it.
+inline InstructionSet quickest_set_for(Dtype dtype) {
+  const bool is_float8 = is_narrow_float(dtype) && size_of(dtype) == 1;
+  return is_float8 ? best_instruction_set() : streaming_instruction_set();
+}
+
 // Throws if the reduction is not defined for the dtype.
 ReduceKernel reduce_kernel(Dtype dtype, Reduction reduction);
 
@@ -26,7 +32,7 @@ ReduceKernel reduce_kernel(Dtype dtype, Reduction reduction, InstructionSet set)
 
 // The sum of two inputs, as above. One of them is the chunk that is refilled meanwhile.
 void sum_and_refill(Dtype dtype, const std::byte* first, const std::byte* second, std::byte* output,
-                    int divisor, Refill refill, InstructionSet set = best_instruction_set());
+                    int divisor, Refill refill, InstructionSet set);
 
 // Conversions between a narrow float and float32.
 void widen(Dtype dtype, const std::byte* input, float* output, std::size_t count);

@@ -127,7 +127,7 @@ bool Inbox::fill(Letter& letter) {
   return true;
 }
 
-std::list<Claim*>::iterator Inbox::oldest_claim(const Header& header) {
+std::vector<Claim*>::iterator Inbox::oldest_claim(const Header& header) {
   return std::find_if(claims_.begin(), claims_.end(), [&](const Claim* claim) {
     return header.matches(claim->from, claim->channel);
   });

@@ -76,7 +76,7 @@ class Inbox {
 
   // A claim must stay where it is until it is matched or withdrawn.
   void add(Claim& claim);
-  void withdraw(Claim& claim) { claims_.remove(&claim); }
+  void withdraw(Claim& claim) { std::erase(claims_, &claim); }
   bool advance(Claim& claim, bool spinning);
   bool is_claimed(const Header& header) { return oldest_claim(header) != claims_.end(); }
 
@@ -91,7 +91,7 @@ class Inbox {
 
  private:
   std::span<std::byte> room_for_letter();
-  std::list<Claim*>::iterator oldest_claim(const Header& header);
+  std::vector<Claim*>::iterator oldest_claim(const Header& header);
   void hand_over(std::list<Letter>::iterator letter, Claim& claim);
   bool is_next(int source, const Envelope& envelope) const {
     return envelope.number == static_cast<std::uint32_t>(traffic(source).arrived.get());
@@ -102,7 +102,7 @@ class Inbox {
   ChunkWriter<90> spool_writer_;
   std::array<LetterChoice, std::bit_width(kLongestLetterBytes) + 1> letter_choices_;
   std::list<Letter> shelf_;
-  std::list<Claim*> claims_;      // that no letter has matched
+  std::vector<Claim*> claims_;    // that no letter has matched
   std::vector<Letter*> filling_;  // by lane index: the letter whose rest is still arriving
   mpi::Listener listener_;
   Buffer mpi_letter_;
