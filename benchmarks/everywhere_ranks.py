@@ -67,7 +67,7 @@ class Form:
 
             return python_loop(call_once, count)
         if feed_back:
-            return compiled_loop(step, self.x, count, jit=jit, unroll=2)
+            return compiled_loop(step, self.x, count, jit=jit, unroll=1 if self.is_ours else 2)
 
         def unhoisted(x: Any) -> Any:
             return step(jax.lax.optimization_barrier(x))

@@ -6,16 +6,19 @@
 
 namespace jaxmpi {
 
-// Each way gets `kTrialTurns`. The other one must cost at most `kPercent` of the usual one.
-template <unsigned kTrialTurns, unsigned kPercent>
+// Each way gets `kTrialTurns`. The other one wins if it costs less than `kPercent` of the usual
+// one. It takes `kTrialsToSwitch` to overturn a settled choice.
+template <unsigned kTrialTurns, unsigned kPercent, int kTrialsToSwitch = 1>
 class Choice {
  public:
   bool is_on_trial() const { return turn_ < 2 * kTrialTurns; }
-  bool takes_other_way() const { return is_on_trial() ? turn_ >= kTrialTurns : other_is_better_; }
+  bool takes_other_way() const {
+    return is_on_trial() ? turn_ >= kTrialTurns : lead_ >= kTrialsToSwitch;
+  }
 
   // What the usual way cost in the last trial.
   float usual_cost() const { return least_costs_[0]; }
-  void keep_to_usual_way_until_next_trial() { other_is_better_ = false; }
+  void keep_to_usual_way_until_next_trial() { lead_ = 0; }
 
   // Asks `measure()` for the turn's cost only during a trial.
   template <class Measure>
@@ -33,13 +36,15 @@ class Choice {
     float& least = least_costs_[takes_other_way() ? 1 : 0];
     // The first turns find the caches as the other way left them.
     least = turn_ % kTrialTurns <= kTrialTurns / 2 ? cost : std::min(least, cost);
-    other_is_better_ = 100 * least_costs_[1] < kPercent * least_costs_[0];
+    if (turn_ + 1 < 2 * kTrialTurns) return;
+    const bool other_has_won = 100 * least_costs_[1] < kPercent * least_costs_[0];
+    lead_ = std::clamp(lead_ + (other_has_won ? 1 : -1), 0, 2 * kTrialsToSwitch - 1);
   }
 
   // Early turns are not typical. So a few pass before the first trial, and the second follows soon.
   unsigned turn_ = 2 * kTrialTurns;
   unsigned period_ = 3 * kTrialTurns;
-  bool other_is_better_ = false;
+  int lead_ = 0;  // of the other way, in trials
   std::array<float, 2> least_costs_{};
 };
 

@@ -19,7 +19,7 @@ void multiply_run(T* numbers, Index count, T even, T odd) {
 
 template <class T>
 void multiply_rows(std::byte* array, const Rows& rows, T real, T imag) {
-  static const auto kernel = compiled_for<multiply_run<T>>(best_instruction_set());
+  static const auto kernel = compiled_for<multiply_run<T>>(streaming_instruction_set());
   for (Index row = 0; row < rows.count; ++row) {
     kernel(reinterpret_cast<T*>(array + rows.offset + row * rows.stride), rows.bytes / sizeof(T),
            real, imag);

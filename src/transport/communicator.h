@@ -45,8 +45,9 @@ struct CommunicatorParts {
   std::vector<std::byte*> spools{};  // one for each rank of the node, or none
 };
 
-// Whether two nodes swap data in short pieces. Long ones are kept unless they clearly lose.
-using SwapChoice = Choice<5, 90>;
+// Whether two nodes swap data in short pieces. Long ones are kept unless they clearly lose, and
+// times over a network are too noisy to trust one trial.
+using SwapChoice = Choice<5, 90, 2>;
 
 class Communicator {
  public:

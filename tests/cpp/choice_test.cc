@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
+#include <string>
 
 #include "transport/loan.h"
 
@@ -48,6 +49,19 @@ TEST(LendingChoice, OnePauseChangesNothing) {
   program.loans_in(400, {100, 10}, {60, 10});
   program.loans_in(1, {100, 9999}, {60, 9999});
   EXPECT_EQ(program.loans_in(100, {100, 10}, {60, 10}), 100);
+}
+
+TEST(Choice, OneOddTrialDoesNotOverturnASettledChoice) {
+  Choice<5, 90, 2> choice;
+  const auto after_a_trial = [&choice](int other_cost) {
+    const auto cost = [&] { return choice.takes_other_way() ? other_cost : 100; };
+    while (!choice.is_on_trial()) choice.finish_turn(cost);
+    while (choice.is_on_trial()) choice.finish_turn(cost);
+    return choice.takes_other_way() ? 'o' : 'u';
+  };
+  std::string ways;
+  for (const int cost : {50, 95, 50, 50, 50, 120, 50, 120, 120}) ways += after_a_trial(cost);
+  EXPECT_EQ(ways, "uuuooooou");
 }
 
 }  // namespace
