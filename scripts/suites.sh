@@ -18,6 +18,7 @@ compile_quickly() {
   export XLA_FLAGS="$flags ${XLA_FLAGS:-}" JAX_TRACEBACK_IN_LOCATIONS_LIMIT=0
   # Many programs are the same on several ranks, or in several suites.
   export JAX_COMPILATION_CACHE_DIR=$local_dir/xla-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
+  export TF_CPP_MIN_LOG_LEVEL=3 # on some processors, XLA logs a false alarm for each of them
   export PYTHONPATH=$root/tests/startup${PYTHONPATH:+:$PYTHONPATH}
   export GLIBC_TUNABLES=glibc.malloc.tcache_count=4000:glibc.malloc.mxfast=0
   GLIBC_TUNABLES+=:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x8000000

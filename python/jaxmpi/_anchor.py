@@ -24,6 +24,10 @@ def anchors_for(arrays: Sequence[Any]) -> list[Any]:
     return [_anchor_p.bind(*tracers)] if tracers else []
 
 
+def is_anchor(eqn: Any) -> bool:
+    return eqn.primitive is _anchor_p
+
+
 def _jvp(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
     present = [tangent for tangent in tangents if not isinstance(tangent, ad_util.Zero)]
     return _anchor_p.bind(*primals), _anchor_p.bind(*present)

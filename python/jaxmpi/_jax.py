@@ -85,6 +85,15 @@ def trace_open_jaxpr(function: Callable[..., Any], *arguments: Any) -> tuple[Any
     return jaxpr, [operand for operand, keep in zip(operands, used, strict=True) if keep], shapes
 
 
+def traces_of_this_jaxpr() -> list[Any]:
+    """The one that records the innermost loop or function, and the transformations within it."""
+    with core.take_current_trace() as trace:
+        traces = [trace]
+    while not isinstance(trace, pe.DynamicJaxprTrace) and hasattr(trace, "parent_trace"):
+        traces.append(trace := trace.parent_trace)
+    return traces
+
+
 def keep_in_loops(primitive: core.Primitive, unread_operand: Any) -> None:
     """Stops older JAX from lifting `primitive` out of a differentiated scan, effect or not.
 
@@ -124,7 +133,7 @@ def jaxpr_in_last_trace() -> Any:
     if frame.f_code.co_name != evaluator:
         return None
     callers = {caller.f_code.co_name for caller, _ in traceback.walk_stack(frame.f_back)}
-    expected = {"_resolve_and_lower", "_discharge_refs_jaxpr", "_discharge_internal_refs"}
+    expected = {"_discharge_refs_jaxpr", "_discharge_internal_refs"}
     return frame.f_locals["jaxpr"] if expected <= callers and evaluator not in callers else None
 
 

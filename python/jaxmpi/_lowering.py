@@ -9,7 +9,8 @@ import numpy as np
 
 from jaxmpi._call import Call
 from jaxmpi._callback import lower_to_callback
-from jaxmpi._jax import COMMUNICATION, core, hlo, ir, mlir, sharding_impls
+from jaxmpi._in_place import can_overwrite
+from jaxmpi._jax import COMMUNICATION, core, hlo, mlir, sharding_impls
 from jaxmpi._operation import Type
 from jaxmpi._places import place_of
 from jaxmpi._platforms import why_callbacks
@@ -31,22 +32,6 @@ def _check_devices(ctx: Any, what: str) -> None:
     )
 
 
-def _is_free_to_write(value: Any) -> bool:
-    """False where it is plain that XLA would have to copy the value first."""
-    while not isinstance(value.owner, ir.Block):
-        producer = value.owner.operation
-        if producer.name != "stablehlo.reshape":
-            return producer.name != "stablehlo.constant"
-        value = producer.operands[0]
-    function: Any = value.owner.owner.operation
-    if function.name != "func.func" or function.attributes["sym_name"].value != "main":
-        return True
-    if "arg_attrs" not in function.attributes:
-        return False
-    attributes = function.attributes["arg_attrs"][ir.BlockArgument(value).arg_number]
-    return "tf.aliasing_output" in attributes or "jax.buffer_donor" in attributes
-
-
 def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
     operation = call.operation
     leaves, controls, _ = call.split(operands)
@@ -61,11 +46,7 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
     aliases = {
         index: index
         for index, possible in enumerate(operation.in_place(types))
-        if possible
-        and (
-            operation.must_be_in_place()
-            or (call.disposable[index] and _is_free_to_write(leaves[index]))
-        )
+        if possible and (operation.must_be_in_place() or can_overwrite(call, leaves, index))
     }
     workspace = [core.ShapedArray(*type_) for type_ in operation.workspace(types)]
     size = sum(aval.size * aval.dtype.itemsize for aval in leaf_avals or ctx.avals_out[:-1])

@@ -33,9 +33,9 @@ def bind(
     note_thread()
     axes = _varying_axes(operation, [*leaves, *controls])
     leaves = [_varying(leaf, axes) for leaf in leaves]
-    with core.take_current_trace() as trace:
-        # A value from outside a loop or function lives on, so XLA would copy it before we wrote it.
-        disposable = tuple(getattr(leaf, "_trace", None) is trace for leaf in leaves)
+    # A value from outside a loop or function lives on, so XLA would copy it before we wrote it.
+    traces = _jax.traces_of_this_jaxpr()
+    disposable = tuple(getattr(leaf, "_trace", None) in traces for leaf in leaves)
     constant = operation.constant_in(controls)
     controls = () if constant else controls
     call = Call(operation, origin, len(controls), disposable, always_batched, constant)

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import re
 from functools import partial
 
 import jax
@@ -206,3 +207,26 @@ def test_a_constant_root_or_offset_is_no_operand():
 
     text = jax.jit(jax.value_and_grad(loss)).lower(jnp.ones(3)).as_text()
     assert (text.count("@jaxmpi_collective"), text.count("xi32>")) == (4, 0)
+
+
+def there_and_back(x):
+    y, pull = jax.vjp(jm.shift, x)
+    return pull(y)[0]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        jm.shift,
+        there_and_back,
+        lambda x: x + jm.shift(x),
+        lambda x: jm.shift(x, 1) - jm.shift(x, -1),
+    ],
+    ids=["carry", "derivative", "read later", "sent twice"],
+)
+def test_a_call_in_a_loop_makes_xla_copy_nothing(step):
+    loop = jm.jit(lambda x: jax.lax.fori_loop(0, 3, lambda _, x: step(x), x), donate_argnums=0)
+    x = np.arange(1000, dtype=np.float32) * (R + 1)
+    compiled = loop.lower(x).compile()
+    assert not re.search(r"f32\[1000\]\S* copy\(", compiled.as_text())
+    assert np.array_equal(compiled(jnp.array(x)), step(step(step(x))))
