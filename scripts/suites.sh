@@ -7,6 +7,8 @@ pytest=(-m pytest --quiet -p no:cacheprovider)
 # How JAX treats a call does not depend on the number of ranks. Three tell left from right.
 without_tracing=(--ignore=tests/ranks/test_{bad_input,compilation,transformations}.py)
 only_transport=("${without_tracing[@]}" --ignore=tests/ranks/test_derivatives.py)
+# These compose JAX's transformations. The property tests check each adjoint on every placement.
+composed='derivatives_are_those or derivatives_and_vmap or second_derivatives or stencil or checkpoint'
 
 # Most of the time goes into importing JAX, tracing and compiling.
 compile_quickly() {
@@ -16,9 +18,6 @@ compile_quickly() {
     flags+=' --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1'
   fi
   export XLA_FLAGS="$flags ${XLA_FLAGS:-}" JAX_TRACEBACK_IN_LOCATIONS_LIMIT=0
-  # Many programs are the same on several ranks, or in several suites.
-  export JAX_COMPILATION_CACHE_DIR=$local_dir/xla-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
-  export TF_CPP_MIN_LOG_LEVEL=3 # on some processors, XLA logs a false alarm for each of them
   export PYTHONPATH=$root/tests/startup${PYTHONPATH:+:$PYTHONPATH}
   export GLIBC_TUNABLES=glibc.malloc.tcache_count=4000:glibc.malloc.mxfast=0
   GLIBC_TUNABLES+=:glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.trim_threshold=0x8000000
@@ -36,13 +35,12 @@ run_suite() {
     jobs | devices) limited "$suite_seconds" "$python" "${pytest[@]}" "tests/$1" ;;
     ranks-[12]) on_ranks "${1#ranks-}" tests/ranks ;;
     ranks-3) on_ranks 3 tests/ranks "${without_tracing[@]}" ;;
-    ranks-4) # two-nodes runs the rest, on as many ranks
-      on_ranks 4 tests/ranks "${only_transport[@]}" \
-        -k 'test_fft.py or not (derivative or tangent or grad or checkpoint)'
+    ranks-4) # what can depend on a grid of 2 x 2; two-nodes runs the rest, on as many ranks
+      on_ranks 4 tests/ranks/test_{collectives,communicators,decomposed,fft}.py -k "not ($composed)"
       ;;
     two-nodes)
       JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks "${only_transport[@]}" \
-        -k 'not test_fft.py or random'
+        -k "(not test_fft.py or random) and not ($composed)"
       ;;
     six-ranks) on_ranks 6 tests/ranks/test_{decomposed,fft}.py -k random ;;
   esac

@@ -21,7 +21,7 @@ def code_on(ranks, code, **machine):
     return job_on(ranks, "python", "-c", code, **machine)
 
 
-def rank_tests_on(ranks, *names, **machine):
+def rank_tests_on(ranks, *names, selection="", **machine):
     files = [str(HERE.parent / "ranks" / f"test_{name}.py") for name in names]
     options = [
         "-q",
@@ -33,7 +33,7 @@ def rank_tests_on(ranks, *names, **machine):
         "-p",
         "pretend",
     ]
-    return job_on(ranks, "-m", "pytest", *options, *files, **machine)
+    return job_on(ranks, "-m", "pytest", *options, "-k", selection, *files, **machine)
 
 
 def doctor_on(ranks, **machine):

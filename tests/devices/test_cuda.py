@@ -16,7 +16,9 @@ def test_every_path_with_a_gpu_each(job):
 
 
 @rank_tests_on(
-    2, "device_paths", "messages", "nonblocking", "communicators", UNUSABLE_PATHS="nccl mpi"
+    *(2, "device_paths", "messages", "nonblocking", "communicators"),
+    selection="not (derivatives_are_those or tangents) or vjp",  # the rest test JAX's side alone
+    UNUSABLE_PATHS="nccl mpi",
 )
 def test_a_shared_gpu_and_an_mpi_that_is_not_aware(job):
     assert "cannot be used: ranks 0 and 1 share a GPU" in output_of(job)
