@@ -72,7 +72,8 @@ class Collective(Operation):
 
     def in_place(self, leaves: Types) -> Sequence[bool]:
         split, joined = self.batch_axes()
-        swaps = self.kind in (Kind.alltoall, Kind.shift, Kind.open_shift, Kind.permute)
+        swaps = self.kind in (Kind.shift, Kind.open_shift, Kind.permute)
+        swaps |= self.kind == Kind.alltoall and self.comm.size > 2
         return [split == joined and not (swaps and self.comm.spans_nodes)] * len(leaves)
 
     def is_same_on_all_ranks(self) -> bool:

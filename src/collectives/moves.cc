@@ -127,7 +127,9 @@ void alltoall(Turn& turn, const Payload& payload) {
                             mpi::library().alltoall);
   }
   const int other = 1 - turn.rank();
-  move_in_pieces(turn, payload, {every_block(turn), every_block(turn), 2}, [&](Leaf piece) {
+  const Blocks blocks{
+      .inputs = every_block(turn), .outputs = every_block(turn), .most = 2, .in_place = true};
+  move_in_pieces(turn, payload, blocks, [&](Leaf piece) {
     Payload(piece).keep(turn.rank(), turn.rank(), {0, piece.bytes});
     swap_with_other_node(turn, node, {piece.input_at(other, 0), piece.bytes},
                          {piece.output_at(other, 0), piece.bytes});

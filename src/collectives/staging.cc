@@ -21,7 +21,8 @@ std::size_t piece_bytes(int most_blocks) {
 bool is_usable_as_it_is(const Payload& payload, const Blocks& blocks, std::size_t step) {
   if (payload.leaves().size() != 1 || blocks.scratch) return false;
   const Leaf& leaf = payload.leaves()[0];
-  return blocks.most == 1 || (payload.bytes() <= step && leaf.input != leaf.output &&
+  const bool may_write = blocks.in_place || leaf.input != leaf.output;
+  return blocks.most == 1 || (payload.bytes() <= step && may_write &&
                               std::is_sorted(blocks.inputs.begin(), blocks.inputs.end()) &&
                               std::is_sorted(blocks.outputs.begin(), blocks.outputs.end()));
 }

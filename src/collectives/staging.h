@@ -19,6 +19,7 @@ struct Blocks {
   std::span<const int> outputs;  // likewise
   int most = 1;                  // on any rank, so that all cut the same pieces
   bool scratch = false;          // a piece's input may be written, and its output has `most` blocks
+  bool in_place = false;         // a piece's output may be its input, whatever its blocks
 };
 
 // Fills the piece's output from its input. With one block each, they may be the same memory.

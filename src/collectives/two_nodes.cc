@@ -68,27 +68,39 @@ void with_quicker_cut(Turn& turn, const Node& node, std::size_t bytes, Swap swap
   });
 }
 
+// Pieces arrive in a buffer that stays in cache, so `use(range, piece)` may overwrite ours.
+template <class Use>
+void swap_through_window(Turn& turn, const Node& node, std::span<const std::byte> ours, Use use) {
+  with_quicker_cut(turn, node, ours.size(), [&](Cut cut) {
+    Buffer buffer;
+    std::byte* window = buffer.reserve(std::min(ours.size(), cut.window_bytes()));
+    const auto room = [&](Range range) { return window + range.begin % cut.window_bytes(); };
+    swap_pieces(turn, node, cut, ours, ours.size(), room,
+                [&](Range range) { use(range, room(range)); });
+  });
+}
+
 }  // namespace
 
 void fold_with_other_node(Turn& turn, const Node& node, const std::byte* sent, const Leaf& piece,
                           Reduction reduction) {
   const ReduceKernel kernel = reduce_kernel(piece.dtype, reduction);
-  with_quicker_cut(turn, node, piece.bytes, [&](Cut cut) {
-    Buffer buffer;
-    std::byte* window = buffer.reserve(std::min(piece.bytes, cut.window_bytes()));
-    const auto room = [&](Range range) { return window + range.begin % cut.window_bytes(); };
-    swap_pieces(turn, node, cut, {sent, piece.bytes}, piece.bytes, room, [&](Range range) {
-      std::array<const std::byte*, 2> terms{room(range), room(range)};
-      // In one order on both nodes, for the same bits.
-      terms[node.topology().node()] = piece.input + range.begin;
-      kernel(terms, piece.output + range.begin, count_of(piece.dtype, range.size()), 1);
-    });
+  swap_through_window(turn, node, {sent, piece.bytes}, [&](Range range, const std::byte* theirs) {
+    std::array terms{theirs, theirs};
+    // In one order on both nodes, for the same bits.
+    terms[node.topology().node()] = piece.input + range.begin;
+    kernel(terms, piece.output + range.begin, count_of(piece.dtype, range.size()), 1);
   });
 }
 
 void swap_with_other_node(Turn& turn, const Node& node, std::span<const std::byte> ours,
                           std::span<std::byte> theirs) {
   const auto room = [&](Range range) { return theirs.data() + range.begin; };
+  if (ours.data() == theirs.data() && ours.size() == theirs.size()) {
+    return swap_through_window(turn, node, ours, [&](Range range, const std::byte* piece) {
+      cache::copy(room(range), piece, range.size());
+    });
+  }
   with_quicker_cut(turn, node, std::max(ours.size(), theirs.size()), [&](Cut cut) {
     swap_pieces(turn, node, cut, ours, theirs.size(), room, [](Range) {});
   });

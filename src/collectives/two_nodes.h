@@ -13,7 +13,7 @@ namespace jaxmpi {
 void fold_with_other_node(Turn& turn, const Node& node, const std::byte* sent, const Leaf& piece,
                           Reduction reduction);
 
-// Either may be empty.
+// Either may be empty, and they may be the same memory.
 void swap_with_other_node(Turn& turn, const Node& node, std::span<const std::byte> ours,
                           std::span<std::byte> theirs);
 

@@ -101,6 +101,18 @@ def test_sums_of_more_pieces_than_are_in_flight():
             assert np.array_equal(program(x * (R + 1) + step), x * (N * (N + 1) // 2) + N * step)
 
 
+@needs_ranks(2)
+def test_an_alltoall_of_two_nodes_in_place_on_one_or_both():
+    comm = jm.world.split(R % 2 if N == 4 else R // 2)
+    x = random_array((comm.size, comm.size, 600_001), np.int32)
+    program = jm.jit(partial(jm.alltoall, comm=comm), donate_argnums=0)
+    with jm.options(node_local=False):
+        for step in range(16):  # the last ones try short pieces
+            call = program if comm.rank or step % 2 else partial(jm.alltoall, comm=comm)
+            assert np.array_equal(call(jnp.asarray(x[comm.rank] + step)), x[:, comm.rank] + step)
+    comm.free()
+
+
 @pytest.mark.parametrize("node_local", [True, False])
 def test_large_moves_while_ranks_try_lending_and_short_pieces(node_local):
     program = jm.jit(lambda x: run_all(MOVES, x))
