@@ -33,8 +33,12 @@ run_suite() {
   case $1 in
     cpp) limited "$suite_seconds" "$local_dir/build/jaxmpi_tests" --gtest_brief=1 ;;
     jobs | devices) limited "$suite_seconds" "$python" "${pytest[@]}" "tests/$1" ;;
-    ranks-[12]) on_ranks "${1#ranks-}" tests/ranks ;;
-    ranks-3) on_ranks 3 tests/ranks "${without_tracing[@]}" ;;
+    ranks-1) on_ranks 1 tests/ranks "${without_tracing[@]}" -k "not ($composed)" ;;
+    ranks-2) on_ranks 2 tests/ranks ;;
+    ranks-3)
+      on_ranks 3 tests/ranks "${without_tracing[@]}" \
+        -k "not ($composed) or stencil or (derivatives_are_those and not vmap)"
+      ;;
     ranks-4) # what can depend on a grid of 2 x 2; two-nodes runs the rest, on as many ranks
       on_ranks 4 tests/ranks/test_{collectives,communicators,decomposed,fft}.py -k "not ($composed)"
       ;;

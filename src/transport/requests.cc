@@ -14,7 +14,7 @@ constexpr Ticket kLastTicket = 1 << 24;
 constexpr std::size_t kMostRequests = 16384;  // fewer than there are tags for parcels
 
 // The thread may share a core with the computation, so it looks in briefly and does not spin.
-constexpr std::chrono::microseconds kPeriod{200};
+constexpr std::chrono::microseconds kLookPeriod{200};
 // Looking in that often takes a tenth of a core, and spooled messages need no help.
 constexpr std::chrono::microseconds kQuietPeriodOnNode{2000};
 constexpr int kMostStepsInRound = 64;
@@ -178,7 +178,7 @@ bool Requests::advance(bool spinning) {
 void Requests::keep_moving() {
   ask_for_prompt_wakeups();
   const bool spans_nodes = inbox_.communicator().topology().node_count() > 1;
-  const auto quiet_period = spans_nodes ? kPeriod : kQuietPeriodOnNode;
+  const auto quiet_period = spans_nodes ? kLookPeriod : kQuietPeriodOnNode;
   for (auto period = quiet_period; !closing_;) {
     std::this_thread::sleep_for(period);
     period = quiet_period;
@@ -193,7 +193,7 @@ void Requests::keep_moving() {
     }
     const bool is_needed = std::ranges::any_of(moving_, &Request::is_under_way);
     idle_rounds_ = is_needed ? 0 : std::min(idle_rounds_ + 1, kRoundsBeforeRest);
-    if (!moving_.empty()) period = kPeriod;
+    if (!moving_.empty()) period = kLookPeriod;
     if (idle_rounds_ >= (moving_.empty() ? kRoundsBeforeRest : kRoundsBeforeDozing)) {
       rest(lock);
       if (idle_rounds_ != 0) period = {};  // unless a start has woken it, the look is due

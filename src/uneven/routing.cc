@@ -40,15 +40,15 @@ void settle(Turn& turn, const Complaint& ours) {
   fail(text.data());
 }
 
-struct Plan {
+struct RoutePlan {
   Shares outgoing;
   Shares incoming;
 };
 
 // `find_outgoing` may throw on some ranks only.
 template <class FindOutgoing>
-Plan agree_on_plan(Turn& turn, std::size_t capacity, FindOutgoing find_outgoing) {
-  Plan plan;
+RoutePlan agree_on_plan(Turn& turn, std::size_t capacity, FindOutgoing find_outgoing) {
+  RoutePlan plan;
   Complaint complaint;
   try {
     plan.outgoing = find_outgoing();
@@ -70,7 +70,7 @@ Plan agree_on_plan(Turn& turn, std::size_t capacity, FindOutgoing find_outgoing)
 }
 
 // No row before `first_padding` is padding.
-void carry_out(Turn& turn, Columns columns, const Routing& routing, const Plan& plan,
+void carry_out(Turn& turn, Columns columns, const Routing& routing, const RoutePlan& plan,
                std::size_t first_padding) {
   if (routing.backward) {
     zero_rows(columns, {first_padding, routing.rows});
@@ -85,7 +85,7 @@ void carry_out(Turn& turn, Columns columns, const Routing& routing, const Plan& 
 
 void alltoallv(Turn& turn, Columns columns, const Routing& routing,
                std::span<const std::int32_t> counts, std::span<std::int32_t> received) {
-  const Plan plan = agree_on_plan(turn, routing.capacity, [&] {
+  const RoutePlan plan = agree_on_plan(turn, routing.capacity, [&] {
     const auto least = std::min_element(counts.begin(), counts.end());
     if (*least < 0) {
       fail("counts[", least - counts.begin(), "] is ", *least, " on rank ", turn.rank(),
@@ -109,7 +109,7 @@ void alltoallv(Turn& turn, Columns columns, const Routing& routing,
 
 std::size_t route(Turn& turn, Columns columns, const Routing& routing,
                   std::span<const std::int32_t> destinations) {
-  const Plan plan = agree_on_plan(turn, routing.capacity, [&] {
+  const RoutePlan plan = agree_on_plan(turn, routing.capacity, [&] {
     return shares_of_destinations(destinations, turn.rank(), turn.size(),
                                   turn.communicator().row_order());
   });

@@ -7,7 +7,7 @@ namespace {
 constexpr std::size_t kFrameBytes = 16 << 10U;
 constexpr int kTag = 0;
 
-struct Header {
+struct FrameHeader {
   std::int32_t from;
   std::uint16_t bytes;
   Topic topic;
@@ -22,7 +22,7 @@ void Post::send_bytes(int to, Topic topic, std::string_view bytes) {
     bytes.remove_prefix(part.size());
     Frame& frame = outgoing_.emplace_back();
     wire::put(frame.bytes,
-              Header{rank_, static_cast<std::uint16_t>(part.size()), topic, bytes.empty()});
+              FrameHeader{rank_, static_cast<std::uint16_t>(part.size()), topic, bytes.empty()});
     frame.bytes += part;
     mpi::library().isend(frame.bytes.data(), static_cast<int>(frame.bytes.size()),
                          mpi::library().byte(), to, kTag, communicator_, frame.request.start());
@@ -30,10 +30,10 @@ void Post::send_bytes(int to, Topic topic, std::string_view bytes) {
 }
 
 std::optional<Note> Post::receive() {
-  incoming_.resize(sizeof(Header) + kFrameBytes);
+  incoming_.resize(sizeof(FrameHeader) + kFrameBytes);
   while (listener_.poll(std::as_writable_bytes(std::span(incoming_)), kTag, communicator_)) {
     std::string_view bytes = incoming_;
-    const auto header = wire::take<Header>(bytes);
+    const auto header = wire::take<FrameHeader>(bytes);
     unfinished_[header.from] += bytes.substr(0, header.bytes);
     if (header.is_last) {
       return Note{header.from, header.topic, std::move(unfinished_.extract(header.from).mapped())};

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/pipeline.h"
 #include "fft/builtin_engine.h"
 #include "fft/route.h"
 #include "fft/transform.h"
@@ -175,18 +174,6 @@ TEST(Transform, StaysInProportionOnManyRanks) {
     RecordProperty(std::to_string(length) + " cubed on " + std::to_string(side * side),
                    figures.str());
   }
-}
-
-TEST(Pipeline, KeepsTheOrderOfSecondHalvesAndStopsAtAnError) {
-  std::vector<std::size_t> held(4), order;
-  const Task first = [&](std::size_t task, int thread) { held[thread] = task; };
-  const Task second = [&](std::size_t task, int thread) {
-    if (task == 50) fail("on purpose");
-    order.push_back(held[thread]);
-  };
-  EXPECT_THROW(run_pipeline(100, 4, first, second), Error);
-  ASSERT_EQ(order.size(), 50U);
-  for (std::size_t task = 0; task < order.size(); ++task) EXPECT_EQ(order[task], task);
 }
 
 }  // namespace

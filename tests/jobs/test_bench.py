@@ -117,3 +117,9 @@ def test_the_uneven_exchanges_are_checked_and_rated():
     for row, leaving in zip(json.loads(job.stdout)["rows"], (5 / 6, 0.1), strict=True):
         assert (row["correct"], row["bytes"]) == (True, 60_000)
         assert row["bus_bandwidth"] == pytest.approx(leaving * row["throughput"])
+
+
+def test_every_size_of_fft_is_checked():
+    job = jaxmpi("bench", "fft", "-n", 2, "--maxsize", 256, "--json", *QUICK)
+    assert job.returncode == 0, job.stderr
+    assert [row["correct"] for row in json.loads(job.stdout)["rows"]] == [True] * 6

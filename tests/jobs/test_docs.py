@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from in_turn import outputs_of
 from launching import launch
 
 ROOT = Path(__file__).parents[2]
@@ -16,11 +17,15 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("page", PROGRAMS)
-def test_the_code_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text(PROGRAMS[page])
-    job = launch(2, "page.py", cwd=tmp_path)
-    assert job.returncode == 0, job.stderr
+@pytest.mark.timeout(160)
+@pytest.mark.parametrize("starts_jax", [False, True])
+def test_the_code_runs(starts_jax, tmp_path):
+    """`init_distributed` must come first in its job."""
+    pages = [page for page, code in PROGRAMS.items() if ("init_distributed" in code) == starts_jax]
+    assert pages
+    for page in pages:
+        (tmp_path / page).write_text(PROGRAMS[page])
+    assert list(outputs_of(2, {page: [page] for page in pages}, cwd=tmp_path)) == pages
 
 
 def test_links_lead_somewhere():
