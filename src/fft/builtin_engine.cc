@@ -39,11 +39,9 @@ class BuiltinLines final : public LineTransform {
     for (Index k = 0; halved_ && 2 * k <= size_; ++k) halving_.push_back(root<T>(k, type.length));
   }
 
-  std::size_t scratch_bytes() const override {
-    return (chirp_.empty() ? size_ + 1 : 2 * sweeps_.size()) * 2 * kWidestVector;
-  }
+  std::size_t scratch_bytes() const override { return 2 * values_per_group() * 2 * kWidestVector; }
 
-  bool writes_once() const override { return true; }
+  bool visits_once() const override { return true; }
 
   void run(const LineBatch& batch, std::byte* scratch, Prefetcher& ahead) const override {
     L::template compiled<run_groups>()(this, &batch, reinterpret_cast<Value*>(scratch), &ahead);
@@ -54,36 +52,52 @@ class BuiltinLines final : public LineTransform {
   using Value = L::Value;
   static constexpr int kWidestVector = 64;
 
+  Index values_per_group() const { return chirp_.empty() ? size_ + 1 : 2 * sweeps_.size(); }
+
+  // Lanes that are not all filled load slowly, so the last group overlaps the one before it. It is
+  // loaded first, while its lines are as they came.
   static void run_groups(const BuiltinLines* self, const LineBatch* batch, Value* values,
                          Prefetcher* ahead) {
     ahead->set_pace(static_cast<double>(self->sweeps_.prefetches()) / self->type_.modes() /
                     L::kCount);
+    const Index count = std::min<Index>(L::kCount, batch->count);
+    const auto group_at = [&](Index line) {
+      line = std::min(line, batch->count - count);
+      return LineBatch{batch->in.from(line), batch->out.from(line), count, batch->scale};
+    };
+    Value* last = values + self->values_per_group();
+    if (batch->count % L::kCount != 0) self->load(group_at(batch->count), last);
     for (Index line = 0; line < batch->count; line += L::kCount) {
-      const Index count = std::min<Index>(L::kCount, batch->count - line);
-      self->run_group({batch->in.from(line), batch->out.from(line), count, batch->scale}, values,
-                      *ahead);
+      const bool is_loaded = line + L::kCount > batch->count;
+      self->run_group(group_at(line), is_loaded ? last : values, is_loaded, *ahead);
     }
   }
 
-  void run_group(const LineBatch& group, Value* values, Prefetcher& ahead) const {
+  Storage real_storage() const { return halved_ ? Storage::kRealPairs : Storage::kReal; }
+
+  void load(const LineBatch& group, Value* values) const {
+    const bool real_in = type_.kind == Kind::kRealForward;
+    L::load(group.in, real_in ? real_storage() : Storage::kComplex, group.count,
+            real_in ? size_ : type_.modes(), values);
+  }
+
+  void run_group(const LineBatch& group, Value* values, bool is_loaded, Prefetcher& ahead) const {
     const bool real_in = type_.kind == Kind::kRealForward;
     const bool real_out = type_.kind == Kind::kRealBackward;
-    const Storage real = halved_ ? Storage::kRealPairs : Storage::kReal;
     const T scale = real_in && halved_ ? group.scale / 2 : group.scale;
     const bool plain = !type_.is_real() && chirp_.empty() && sweeps_.takes_ends();
     Ends<T> ends{.places = places_.data(), .scale = scale};
     if (plain && L::is_across(group.out, group.count)) ends.out = group.out;
-    if (plain && L::is_across(group.in, group.count)) {
+    if (!is_loaded && plain && L::is_across(group.in, group.count)) {
       ends.in = group.in;
-    } else {
-      L::load(group.in, real_in ? real : Storage::kComplex, group.count,
-              real_in ? size_ : type_.modes(), values);
+    } else if (!is_loaded) {
+      load(group, values);
     }
     if (real_out) from_real_modes(values);
     chirp_.empty() ? sweeps_(values, ends, ahead) : convolve(values, ahead);
     if (real_in && halved_) to_real_modes(values);
     if (ends.out.data != nullptr) return;
-    L::store(group.out, real_out ? real : Storage::kComplex, group.count,
+    L::store(group.out, real_out ? real_storage() : Storage::kComplex, group.count,
              real_out ? size_ : type_.modes(), values, order_.data(), scale);
   }
 

@@ -57,7 +57,7 @@ class LibraryLines final : public LineTransform {
   }
 
   std::size_t scratch_bytes() const override { return 0; }
-  bool writes_once() const override { return false; }
+  bool visits_once() const override { return false; }
 
   void run(const LineBatch& batch, std::byte* /*scratch*/, Prefetcher& ahead) const override {
     // The caller has its own threads.

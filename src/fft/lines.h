@@ -45,8 +45,8 @@ class LineTransform {
  public:
   virtual ~LineTransform() = default;
   virtual std::size_t scratch_bytes() const = 0;
-  // Whether it does all its work in the scratch, and touches the result only to store it.
-  virtual bool writes_once() const = 0;
+  // Whether it does all its work in the scratch, and touches lines only to load and to store them.
+  virtual bool visits_once() const = 0;
   // Threads may call this at once, each with its own scratch, aligned to 64 bytes.
   virtual void run(const LineBatch& batch, std::byte* scratch, Prefetcher& ahead) const = 0;
 };

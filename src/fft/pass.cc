@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cache.h"
 #include "fft/route.h"
 #include "fft/tiling.h"
 
@@ -15,6 +16,7 @@ constexpr Index kSmallMessageBytes = Index{16} << 10;
 constexpr Index kLargeMessageBytes = Index{64} << 10;
 constexpr Index kTilesPerBlock = 16;
 constexpr Index kPageBytes = 4096;
+constexpr Index kCacheOfSkylakeCore = Index{1} << 20;
 
 // The part of `move` that starts in `tile`, counted from its corner, and ends in `cells`.
 Move clipped(Move move, const Box& tile, Interval cells) {
@@ -85,7 +87,8 @@ class Pass::Builder {
     spectral_shape[axes_[0]] = spec_.steps[0].type.modes();
     const TileLayout tile(0, spectral_shape, axes_, spec_.steps[0].type.complex_bytes());
     // A backward real step may overwrite its input.
-    if (spec_.steps[0].type.kind == Kind::kRealBackward || !is_direct(source_, axes_[0])) {
+    const bool is_read_in_place = is_direct(source_, axes_[0]) || loads_near();
+    if (spec_.steps[0].type.kind == Kind::kRealBackward || !is_read_in_place) {
       at = spec_.steps[0].type.kind == Kind::kRealForward ? real_tile(tile, shape) : use(tile);
       fetch(cells, at);
     }
@@ -114,10 +117,24 @@ class Pass::Builder {
     return block.size() == 1 && block[0].view.strides[axis] == block[0].view.cell_bytes;
   }
 
-  // Storing each value once, less than a page from the last, costs less than a copy.
+  bool is_visited_once(const Block& block, std::size_t step) const {
+    return block.size() == 1 && pass_.transforms_[step]->visits_once() &&
+           !spec_.steps[step].type.is_real();
+  }
+
+  // On Skylake, a copy gains nothing if the block fits in a core's own cache.
+  bool loads_near() const {
+    return cache::kIsSkylake && is_visited_once(source_, 0) &&
+           product(source_shape_) * source_[0].view.cell_bytes <= kCacheOfSkylakeCore;
+  }
+
+  // Storing each value once, less than a page from the last, costs less than a copy. On Skylake, so
+  // does storing it where it was just read.
   bool stores_near(std::size_t step) const {
-    return target_.size() == 1 && pass_.transforms_[step]->writes_once() &&
-           !spec_.steps[step].type.is_real() && target_[0].view.strides[axes_[step]] <= kPageBytes;
+    const View& to = target_[0].view;
+    const bool was_just_read = cache::kIsSkylake && to.memory == source_[0].view.memory;
+    return is_visited_once(target_, step) &&
+           (to.strides[axes_[step]] <= kPageBytes || was_just_read);
   }
 
   View use(const TileLayout& tile) {

@@ -20,7 +20,7 @@ Indices tile_shape(Indices shape, std::span<const int> axes, Index cells) {
     const Index lines = slice / longest_line;
     // Few lines should fill whole vectors.
     const Index granule = lines >= 4 * kLanes ? 1 : kLanes / std::gcd(lines, kLanes);
-    const Index tiles = divide_up(shape[axis], std::max<Index>(cells / slice, 1));
+    const Index tiles = divide_up(shape[axis], std::max<Index>((cells + slice / 4) / slice, 1));
     const Index even = divide_up(shape[axis], tiles);
     shape[axis] =
         std::min<Index>(shape[axis], even == 1 && lines >= kLanes ? 1 : round_up(even, granule));

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/cache.h"
+#include "kernels/instruction_set.h"
 
 namespace jaxmpi {
 namespace {
@@ -65,6 +66,31 @@ void copy_runs(const std::byte* from, std::byte* to, Loop outer, Loop inner, std
 #pragma GCC unroll 4
     for (std::ptrdiff_t column = 0; column < inner.count; ++column) {
       copy(source + column * inner.from_stride, target + column * inner.to_stride, inner);
+    }
+  }
+}
+
+// Skylake's own prefetch has hardly started on such a row when it ends.
+bool are_middling_rows(const Loop& rows, std::size_t run) {
+  return cache::kIsSkylake && run >= 2 * kCacheLine && run <= 4096 && rows.count > 4;
+}
+
+void copy_middling_rows(const std::byte* from, std::byte* to, Loop outer, Loop inner,
+                        std::size_t run) {
+  constexpr std::size_t kBytesAhead = 2048;
+  const auto rows_ahead = static_cast<std::ptrdiff_t>(divide_up(kBytesAhead, run));
+  for (std::ptrdiff_t step = 0; step < outer.count; ++step) {
+    for (std::ptrdiff_t row = 0; row < inner.count; ++row) {
+      const std::byte* source = from + step * outer.from_stride + row * inner.from_stride;
+      std::byte* target = to + step * outer.to_stride + row * inner.to_stride;
+      const std::ptrdiff_t ahead = std::min(rows_ahead, inner.count - 1 - row);
+      const auto copy_line = [&](std::size_t at) {
+        cache::fetch_for_reading(source + ahead * inner.from_stride + at, 1);
+        cache::fetch_for_writing(target + ahead * inner.to_stride + at, 1);
+        cache::copy_line(source + at, target + at);
+      };
+      for (std::size_t at = 0; at + kCacheLine < run; at += kCacheLine) copy_line(at);
+      copy_line(run - kCacheLine);
     }
   }
 }
@@ -139,6 +165,9 @@ BoxCopy::BoxCopy(const StridedBox& from, const StridedBox& to)
   if (loops_.empty()) loops_.push_back({1, 0, 0});
   const std::size_t run = std::max<std::size_t>(run_, 1);
   kernel_ = is_worth_fetching(loops_) ? kernel_for<true>(run) : kernel_for<false>(run);
+  if (are_middling_rows(loops_.back(), run)) {
+    kernel_ = compiled_for<&copy_middling_rows>(streaming_instruction_set());
+  }
 }
 
 // Takes the first `count` steps of loop `level`, each with the whole of the loops inside it.
