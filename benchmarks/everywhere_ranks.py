@@ -42,6 +42,7 @@ class Form:
     is_ours: bool = False
     batch_axes: tuple[int, int] | None = None  # a peer takes the batch as part of its array
     feeds_back: bool = True  # a result of the same shape is the next input, as in a real program
+    works_in_place: bool = True  # if not, its loop is unrolled as the peers' are
 
     def used(self, way: str) -> Step:
         if way == "grad":
@@ -50,7 +51,7 @@ class Form:
             return jax.vmap(self.step, *self.batch_axes)
         return self.step
 
-    def contender(self, way: str, count: int) -> Contender:
+    def contender(self, way: str, count: int, unroll: int) -> Contender:
         step, jit = self.used(way), jm.jit if self.is_ours else jax.jit
         shapes = [jax.tree.map(jnp.shape, y) for y in (self.x, jax.eval_shape(step, self.x))]
         feed_back = self.feeds_back and MPI.COMM_WORLD.allreduce(shapes[0] == shapes[1], MPI.LAND)
@@ -67,7 +68,7 @@ class Form:
 
             return python_loop(call_once, count)
         if feed_back:
-            return compiled_loop(step, self.x, count, jit=jit, unroll=1 if self.is_ours else 2)
+            return compiled_loop(step, self.x, count, jit=jit, unroll=unroll)
 
         def unhoisted(x: Any) -> Any:
             return step(jax.lax.optimization_barrier(x))
@@ -99,8 +100,8 @@ def compare(case: str, ours: Form, theirs: Sequence[Form], ways: Sequence[str] =
     for way in ways:
         latency = leaves * (1e-4 if way in CALLS[1:] else OPTIONS.get("latency", 1e-6))
         count = 2 * max(int(0.004 / (latency + size / 1e10)), 2)
-        contenders = {str(i): form.contender(way, count) for i, form in enumerate(theirs)}
-        contenders["jaxmpi"] = ours.contender(way, count)
+        contenders = {str(i): form.contender(way, count, 2) for i, form in enumerate(theirs)}
+        contenders["jaxmpi"] = ours.contender(way, count, 1 if ours.works_in_place else 2)
         if way == "loop":
             touch = partial(jax.tree.map, lambda x: x + 1)
             contenders["limit"] = compiled_loop(touch, ours.x, count)
@@ -110,7 +111,8 @@ def compare(case: str, ours: Form, theirs: Sequence[Form], ways: Sequence[str] =
 def collective(name: str, count: int, dtype: Any, ways: Sequence[str], label: str = "") -> Results:
     kind = COLLECTIVES[name]
     x = jnp.zeros((*kind.shape(3), count // 3), dtype)  # vmap runs over the 3
-    ours = Form(kind.call, x, True, (int(kind.splits), int(kind.joins)))
+    in_place = name not in ("shift", "sendrecv") or not jm.world.spans_nodes
+    ours = Form(kind.call, x, True, (int(kind.splits), int(kind.joins)), works_in_place=in_place)
     theirs = [
         Form(peers.with_adjoint(name, step), peers.input_for(name, x))
         for step in peers.MPI4JAX[name]

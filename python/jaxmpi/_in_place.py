@@ -5,16 +5,16 @@ That saves a loop a copy of its carry. But if the operand lives on, XLA must cop
 
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from jaxmpi import _anchor, _jax
 from jaxmpi._call import Call
+from jaxmpi._dataflow import once_per_jaxpr, variables
 from jaxmpi._jax import core, ir
+from jaxmpi._operation import Types
 
-_last_readers: WeakKeyDictionary[Any, dict[Any, tuple[int, int]]] = WeakKeyDictionary()
 
-
-def _find_last_readers(jaxpr: Any, primitive: Any) -> dict[Any, tuple[int, int]]:
+@once_per_jaxpr
+def _last_readers(jaxpr: Any, primitive: Any) -> dict[Any, tuple[int, int]]:
     """For each variable that only calls read, the id of the last and the place among its operands.
 
     XLA keeps calls in order, but may put off any other reader.
@@ -22,14 +22,13 @@ def _find_last_readers(jaxpr: Any, primitive: Any) -> dict[Any, tuple[int, int]]
     readers: dict[Any, tuple[int, int]] = {}
     shared = [*jaxpr.outvars]
     for eqn in jaxpr.eqns:
-        variables = {atom: at for at, atom in enumerate(eqn.invars) if isinstance(atom, core.Var)}
+        places = {atom: at for at, atom in enumerate(eqn.invars) if isinstance(atom, core.Var)}
         if eqn.primitive is primitive:
-            readers |= {variable: (id(eqn), at) for variable, at in variables.items()}
+            readers |= {variable: (id(eqn), at) for variable, at in places.items()}
         elif not _anchor.is_anchor(eqn):
-            shared += variables
-    for atom in shared:
-        if isinstance(atom, core.Var):
-            readers.pop(atom, None)
+            shared += places
+    for variable in variables(shared):
+        readers.pop(variable, None)
     return readers
 
 
@@ -49,12 +48,19 @@ def _is_free_to_write(value: Any) -> bool:
     return "tf.aliasing_output" in attributes or "jax.buffer_donor" in attributes
 
 
-def can_overwrite(call: Call, leaves: Sequence[Any], index: int) -> bool:
+def leaves_to_overwrite(call: Call, leaves: Sequence[Any], types: Types) -> list[int]:
     """For the lowering rule of `call`, whose leaves have these values."""
-    if not (call.disposable[index] and _is_free_to_write(leaves[index])):
-        return False
+    operation = call.operation
+    possible = [index for index, can in enumerate(operation.in_place(types)) if can]
+    if not possible or operation.must_be_in_place():
+        return possible
     jaxpr, eqn, _ = _jax.lowering_state()
-    if jaxpr not in _last_readers:
-        _last_readers[jaxpr] = _find_last_readers(jaxpr, eqn.primitive)
-    atom = eqn.invars[index]
-    return isinstance(atom, core.Var) and _last_readers[jaxpr].get(atom) == (id(eqn), index)
+    readers = _last_readers(jaxpr, eqn.primitive)
+    return [
+        index
+        for index in possible
+        if call.disposable[index]
+        and _is_free_to_write(leaves[index])
+        and isinstance(eqn.invars[index], core.Var)
+        and readers.get(eqn.invars[index]) == (id(eqn), index)
+    ]

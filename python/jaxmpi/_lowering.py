@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmpi._call import Call
 from jaxmpi._callback import lower_to_callback
-from jaxmpi._in_place import can_overwrite
+from jaxmpi._in_place import leaves_to_overwrite
 from jaxmpi._jax import COMMUNICATION, core, hlo, mlir, sharding_impls
 from jaxmpi._operation import Type
 from jaxmpi._places import place_of
@@ -43,11 +43,7 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
     signature, what = call.identify(types)
     _check_devices(ctx, what)
 
-    aliases = {
-        index: index
-        for index, possible in enumerate(operation.in_place(types))
-        if possible and (operation.must_be_in_place() or can_overwrite(call, leaves, index))
-    }
+    aliases = {index: index for index in leaves_to_overwrite(call, leaves, types)}
     workspace = [core.ShapedArray(*type_) for type_ in operation.workspace(types)]
     size = sum(aval.size * aval.dtype.itemsize for aval in leaf_avals or ctx.avals_out[:-1])
     header = operation.communicator_name(), signature, place_of(call.origin.line, signature), size

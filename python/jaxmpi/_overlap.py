@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from jaxmpi import _jax
 from jaxmpi._call import Call
+from jaxmpi._dataflow import once_per_jaxpr, variables
 from jaxmpi._jax import core, hlo, ir, mlir
 from jaxmpi._lowering import lower
 from jaxmpi._operation import Operation
@@ -38,18 +38,11 @@ class _Stretch:
     work: Any  # a jaxpr, whose variables are those of the one that it was cut from
 
 
-_stretches: WeakKeyDictionary[Any, dict[int, _Stretch]] = WeakKeyDictionary()
-
-
-def _variables(atoms: Sequence[Any]) -> list[Any]:
-    return [atom for atom in atoms if isinstance(atom, core.Var)]
-
-
 def _cut(jaxpr: Any, first: int, stop: int, last_use: dict[Any, int]) -> Any:
     """None if there is nothing to keep."""
     eqns = jaxpr.eqns[first:stop]
     made = dict.fromkeys(var for eqn in eqns for var in eqn.outvars)
-    read = dict.fromkeys(var for eqn in eqns for var in _variables(eqn.invars) if var not in made)
+    read = dict.fromkeys(var for eqn in eqns for var in variables(eqn.invars) if var not in made)
     needed = [var for var in made if last_use.get(var, 0) >= stop]
     if not needed or not all(isinstance(var.aval, core.ShapedArray) for var in needed):
         return None
@@ -58,7 +51,8 @@ def _cut(jaxpr: Any, first: int, stop: int, last_use: dict[Any, int]) -> Any:
     )
 
 
-def _find_stretches(jaxpr: Any, primitive: Any) -> dict[int, _Stretch]:
+@once_per_jaxpr
+def _stretches(jaxpr: Any, primitive: Any) -> dict[int, _Stretch]:
     """The work between two calls while a request is open, by the id of the call before it."""
     calls = [
         (index, eqn)
@@ -69,7 +63,7 @@ def _find_stretches(jaxpr: Any, primitive: Any) -> dict[int, _Stretch]:
     if not any(operation.starts_request for operation in ours):
         return {}
     uses = [*(eqn.invars for eqn in jaxpr.eqns), jaxpr.outvars]
-    last_use = {var: index for index, atoms in enumerate(uses) for var in _variables(atoms)}
+    last_use = {var: index for index, atoms in enumerate(uses) for var in variables(atoms)}
     found, tickets = {}, []
     for (index, eqn), (stop, following) in pairwise(calls):
         if eqn.primitive is not primitive:
@@ -126,9 +120,7 @@ def lower_in_order(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
         finished.get(atom, operand) if isinstance(atom, core.Var) else operand
         for atom, operand in zip(eqn.invars, operands, strict=True)
     )
-    if jaxpr not in _stretches:
-        _stretches[jaxpr] = _find_stretches(jaxpr, eqn.primitive)
-    stretch = _stretches[jaxpr].get(id(eqn))
+    stretch = _stretches(jaxpr, eqn.primitive).get(id(eqn))
     if stretch is None:
         return _lower_call(ctx, operands, call)
 

@@ -7,14 +7,13 @@ drops its effects, and its lowering takes the token from the call before.
 
 from dataclasses import replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from jaxmpi import _jax
+from jaxmpi._dataflow import once_per_jaxpr
 from jaxmpi._jax import COMMUNICATION, core, hlo
 from jaxmpi._waiting import join_effects_barrier
 
 _TOKEN = object()  # its key among the values of a jaxpr that is being lowered
-_verdicts: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
 class Sealable(core.Primitive):
@@ -22,16 +21,19 @@ class Sealable(core.Primitive):
         jaxpr = _jax.jaxpr_in_last_trace()
         if jaxpr is None:
             return params
-        if jaxpr not in _verdicts:
-            join_effects_barrier()
-            _verdicts[jaxpr] = all(map(self._can_do_without_effects, jaxpr.eqns))
-        return {"call": replace(params["call"], is_sealed=_verdicts[jaxpr])}
+        return {"call": replace(params["call"], is_sealed=_can_be_sealed(jaxpr, self))}
 
-    def _can_do_without_effects(self, eqn: Any) -> bool:
-        if eqn.primitive is not self:
+
+@once_per_jaxpr
+def _can_be_sealed(jaxpr: Any, primitive: Sealable) -> bool:
+    def can_do_without_effects(eqn: Any) -> bool:
+        if eqn.primitive is not primitive:
             return not _jax.visible_effects(eqn)
         # The fast dispatch would turn an error that programs catch into a ValueError.
         return not eqn.params["call"].operation.can_overflow
+
+    join_effects_barrier()
+    return all(map(can_do_without_effects, jaxpr.eqns))
 
 
 def first_token(calls: list[Any]) -> Any:

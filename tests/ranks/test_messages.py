@@ -109,6 +109,17 @@ def test_mpi4py_messages_are_kept_apart():
     request.wait()
 
 
+@needs_ranks(2)
+def test_a_swap_in_place_with_a_rank_that_sends_and_then_receives():
+    x, partner = np.arange(2_000_001, dtype=np.int32), LAST - R
+    swap = jm.jit(lambda x: jm.sendrecv(x, x, dest=partner, source=partner), donate_argnums=0)
+    if partner >= R:
+        assert_same(swap(jnp.asarray(x + R)), x + partner)
+    else:
+        jm.send(x + R, partner)
+        assert_same(jm.recv(x, partner), x + partner)
+
+
 def test_swaps_in_place_of_many_chunks():
     def of_rank(rank):
         return np.arange((2 << 20) + 77, dtype=np.int32) + rank
