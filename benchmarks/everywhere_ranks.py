@@ -254,7 +254,7 @@ def global_arrays() -> Results:
                 if own is jm.sharded.fftn and RANKS > 1:
                     fft = jm.FFT(jm.Decomposition(x.shape, (0, 1, 1)))
                     forms["limit"] = form_of(fft.forward, x.addressable_data(0), True)
-                contenders = {key: form.contender(way, count) for key, form in forms.items()}
+                contenders = {key: form.contender(way, count, 2) for key, form in forms.items()}
                 yield {"case": case, "way": way, **in_turn(contenders)}
 
 
