@@ -42,9 +42,10 @@ def measure(x: Any, exchange: Exchange, start: Start, samples: int) -> dict[str,
     def only_work(x: Any, y: jax.Array, rounds: Any) -> Any:
         return x, work(y, rounds), rounds
 
-    alone = {"exchange": loop(blocking, 0), "work": loop(only_work, 100)}
-    trial = race(alone, 3)
-    rounds = MPI.COMM_WORLD.bcast(round(100 * trial["exchange"] / trial["work"]))
+    alone, rounds = {"exchange": loop(blocking, 0)}, 100
+    for trials in (3, samples):  # early exchanges are slow, while TCP finds its pace
+        trial = race(alone | {"work": loop(only_work, rounds)}, trials)
+        rounds = MPI.COMM_WORLD.bcast(round(rounds * trial["exchange"] / trial["work"]))
     steps = {"work": only_work, "blocking": blocking, "overlapped": overlapped}
     return race(alone | {name: loop(step, rounds) for name, step in steps.items()}, samples)
 
