@@ -137,11 +137,7 @@ void alltoall(Turn& turn, const Payload& payload) {
 }
 
 void gather(Turn& turn, const Payload& payload, int root) {
-  if (Node node(turn); node.is_everyone()) {
-    Pattern collect = node.fan_in(root);
-    collect.block_per_source = true;
-    return node.move(payload, collect);
-  }
+  if (Node node(turn); node.is_everyone()) return node.gather(payload, root);
   move_through_mpi(turn, payload, kOneBlock, turn.rank() == root ? every_block(turn) : kNoBlock,
                    mpi::library().gather, root);
 }

@@ -78,6 +78,9 @@ class Node {
     take_and_send(payload, pattern, /*sends=*/true);
   }
 
+  // For a node that is everyone.
+  void gather(const Payload& payload, int root);
+
   // Moves blocks that each rank holds, or has room for, at `data`.
   void pass_on(std::byte* data, std::size_t block_bytes, const Pattern& pattern) {
     Leaf leaf{data, data, block_bytes};
@@ -115,6 +118,8 @@ class Node {
   void move_large(const Payload& payload, const Pattern& pattern);
   void lend(const Leaf& leaf, const Pattern& pattern);
   std::uint64_t await_replies(Ranks borrowers);
+  template <class Use>
+  void use_loan(int lender, Use use);
   void borrow(int source, std::span<std::byte> room);
   void reduce_in_parts(const Payload& payload, Fold fold, Ranks receivers);
 

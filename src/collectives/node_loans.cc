@@ -6,13 +6,18 @@
 
 namespace jaxmpi {
 
-// The reply ends the loan, and says how long the copy took.
-void Node::borrow(int source, std::span<std::byte> room) {
+// The reply ends the loan, and says how long `use(loan)` took.
+template <class Use>
+void Node::use_loan(int lender, Use use) {
   const std::uint64_t start = ticks();
-  read_as<Loan>(peek(source).data()).copy_to(room);
+  use(read_as<Loan>(peek(lender).data()));
   const std::uint64_t time = ticks() - start;
-  release(Ranks::only(source));
-  post(source, std::as_bytes(std::span(&time, 1)));
+  release(Ranks::only(lender));
+  post(lender, std::as_bytes(std::span(&time, 1)));
+}
+
+void Node::borrow(int source, std::span<std::byte> room) {
+  use_loan(source, [&](Loan loan) { loan.copy_to(room); });
 }
 
 void Node::lend(const Leaf& leaf, const Pattern& pattern) {
@@ -49,6 +54,38 @@ void Node::move_large(const Payload& payload, const Pattern& pattern) {
   const std::uint64_t ours = turn_.working_ticks() - start;
   const std::uint64_t work = lends ? std::max(ours, await_replies(pattern.targets)) : ours;
   choice->finish_call(work, ticks());
+}
+
+// Taking in every block would leave the root all the work, so it may lend its output to be filled.
+// A loan of nothing says that it will not.
+void Node::gather(const Payload& payload, int root) {
+  Pattern pattern = fan_in(root);
+  pattern.block_per_source = true;
+  const bool is_large =
+      size_ > 1 && payload.leaves().size() == 1 && payload.bytes() >= kSmallestLoan;
+  LendingChoice* choice = is_large ? turn_.lending_choice() : nullptr;
+  if (choice == nullptr) return move(payload, pattern);
+
+  const Leaf& leaf = payload.leaves()[0];
+  if (rank_ != root) {
+    if (read_as<Loan>(peek(root).data()).address != 0) {
+      return use_loan(root, [&](Loan loan) { loan.fill_from({leaf.input, leaf.bytes}); });
+    }
+    release(Ranks::only(root));
+    return take_and_send(payload, pattern, /*sends=*/true);
+  }
+
+  const bool lends = choice->lends();
+  const std::uint64_t start = turn_.working_ticks();
+  if (lends) turn_.lend_arrays();
+  for (int source = 0; source < size_; ++source) {
+    const Loan loan = lends ? Loan::of(leaf.output_at(source, 0)) : Loan{};
+    if (source != root) post(source, std::as_bytes(std::span(&loan, 1)));
+  }
+  if (lends) pattern.sources = Ranks::only(root);
+  take_and_send(payload, pattern, /*sends=*/true);
+  const std::uint64_t ours = turn_.working_ticks() - start;
+  choice->finish_call(lends ? std::max(ours, await_replies(all())) : ours, ticks());
 }
 
 }  // namespace jaxmpi

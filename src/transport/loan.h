@@ -1,4 +1,5 @@
-// A rank may lend an array to the others of its node, which then have the kernel copy it once.
+// A rank may lend an array to the others of its node, which then have the kernel copy it once, or
+// fill their parts of it.
 //
 // That beats two copies through shared memory only at times: the kernel pins each page, so they
 // must be huge ones, and much depends on whose cache holds them. So the lender times both ways.
@@ -47,10 +48,11 @@ struct Loan {
 
   static Loan of(const void* data);
   void copy_to(std::span<std::byte> room) const;
+  void fill_from(std::span<const std::byte> data) const;
 };
 
-// A loan of a known number. It shows whether the system lets one process read another, and whether
-// `process` means the same to both, which in containers it may not.
+// A loan of a known number. It shows whether the system lets one process read and write another,
+// and whether `process` means the same to both, which in containers it may not.
 struct TrialLoan {
   Loan loan;
   std::uint64_t number;

@@ -240,6 +240,30 @@ TEST(SharedMemory, LoansMixWithChunks) {
   EXPECT_GE(loans, 15);
 }
 
+TEST(SharedMemory, TheRootOfAGatherLendsItsResult) {
+  if (!TrialLoan::ours().works()) GTEST_SKIP() << "this system forbids process_vm_writev";
+  constexpr std::size_t kCount = 70'001;
+  int loans = 0;
+  on_threads(3, kChunkBytes, [&](Communicator& communicator) {
+    const int rank = communicator.rank();
+    std::mt19937 random(rank);
+    for (std::uint64_t call = 0; call < 20; ++call) {
+      dawdle(random);
+      const Words input = words_of(3 * call + rank, kCount);
+      Words output(rank == 1 ? 3 * kCount : 0), expected;
+      Leaf leaf = leaf_of(input, output, kCount);
+      Turn turn(communicator, {});
+      if (rank == 1) loans += turn.lending_choice()->lends() ? 1 : 0;
+      gather(turn, Payload(leaf), 1);
+      for (int source = 0; source < 3 && rank == 1; ++source) {
+        expected.append_range(words_of(3 * call + source, kCount));
+      }
+      EXPECT_EQ(output, expected) << "call " << call;
+    }
+  });
+  EXPECT_GE(loans, 5);
+}
+
 TEST(SharedMemory, ALoanFromTheWrongPlaceIsNoticed) {
   TrialLoan other_process = TrialLoan::ours();
   ++other_process.number;
