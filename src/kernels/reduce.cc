@@ -34,6 +34,17 @@ constexpr Element::Value identity() {
 }
 
 template <class Element, Reduction kReduction>
+void reduce_at_most_one(Inputs inputs, std::byte* output, std::size_t count) {
+  using Stored = Element::Stored;
+  if (inputs.empty()) {
+    std::fill_n(reinterpret_cast<Stored*>(output), count,
+                Element::store(identity<Element, kReduction>()));
+  } else if (inputs[0] != output) {
+    std::copy_n(inputs[0], count * sizeof(Stored), output);
+  }
+}
+
+template <class Element, Reduction kReduction>
 void reduce(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
   using Stored = Element::Stored;
   using Value = Element::Value;
@@ -62,10 +73,8 @@ void reduce(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
 
   if (inputs.size() == 2) {
     finish(0, count, [first = input(0)](std::size_t i) { return Element::load(first[i]); });
-  } else if (inputs.empty()) {
-    std::fill_n(out, count, Element::store(identity<Element, kReduction>()));
-  } else if (inputs.size() == 1) {
-    if (input(0) != out) std::copy_n(input(0), count, out);
+  } else if (inputs.size() < 2) {
+    reduce_at_most_one<Element, kReduction>(inputs, output, count);
   } else {
     std::array<Value, 2048 / sizeof(Value)> tile;
     for (std::size_t at = 0; at < count; at += tile.size()) {
@@ -82,6 +91,53 @@ void reduce(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
       }
       finish(at, length, [&](std::size_t i) { return tile[i]; });
     }
+  }
+}
+
+template <class From, class To>
+void convert(const void* input, void* output, std::size_t count) {
+  const auto* from = static_cast<const From::Stored*>(input);
+  auto* to = static_cast<To::Stored*>(output);
+#pragma omp simd
+  for (std::size_t i = 0; i < count; ++i) to[i] = To::store(From::load(from[i]));
+}
+
+template <class Element>
+constexpr bool kIsFloat8 =
+    std::is_same_v<typename Element::Value, float> && sizeof(typename Element::Stored) == 1;
+
+// Converting takes most of the time, so float8 borrows the loops of float32. Loops of its own would
+// triple the size of this file's code.
+template <class Element, Reduction kReduction, InstructionSet kSet>
+void reduce_float8(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
+  if (inputs.size() < 2) return reduce_at_most_one<Element, kReduction>(inputs, output, count);
+  const auto widen = compiled_for<&convert<Element, Plain<float>>>(kSet);
+  const auto narrow = compiled_for<&convert<Plain<float>, Element>>(kSet);
+  const auto fold = compiled_for<&reduce<Plain<float>, kReduction>>(kSet);
+  constexpr std::size_t kTile = 1024;
+  alignas(kCacheLine) std::array<std::byte, kTile * sizeof(float)> total;
+  alignas(kCacheLine) std::array<std::byte, kTile * sizeof(float)> term;
+  const std::array<const std::byte*, 2> both{total.data(), term.data()};
+  for (std::size_t at = 0; at < count; at += kTile) {
+    const std::size_t length = std::min(kTile, count - at);
+    widen(inputs[0] + at, total.data(), length);
+    for (std::size_t k = 1; k < inputs.size(); ++k) {
+      widen(inputs[k] + at, term.data(), length);
+      fold(both, total.data(), length, k + 1 == inputs.size() ? divisor : 1);
+    }
+    narrow(total.data(), output + at, length);
+  }
+}
+
+template <class Element, Reduction kReduction>
+ReduceKernel kernel_for(InstructionSet set) {
+  using enum InstructionSet;
+  if constexpr (kIsFloat8<Element>) {
+    return set == kAvx512 ? &reduce_float8<Element, kReduction, kAvx512>
+           : set == kAvx2 ? &reduce_float8<Element, kReduction, kAvx2>
+                          : &reduce_float8<Element, kReduction, kPortable>;
+  } else {
+    return compiled_for<&reduce<Element, kReduction>>(set);
   }
 }
 
@@ -132,17 +188,20 @@ template <class Element>
 ReduceKernel real_kernel(Reduction reduction, InstructionSet set) {
   using enum Reduction;
   using Unsigned = Wrapping<Element>::Type;
-  if (reduction == kMax) return compiled_for<&reduce<Element, kMax>>(set);
-  if (reduction == kMin) return compiled_for<&reduce<Element, kMin>>(set);
-  if constexpr (!std::is_same_v<Element, elements::Bool>) {
+  if (reduction == kMax) return kernel_for<Element, kMax>(set);
+  if (reduction == kMin) return kernel_for<Element, kMin>(set);
+  if constexpr (kIsFloat8<Element>) {
+    if (reduction == kSum) return kernel_for<Element, kSum>(set);
+    if (reduction == kProd) return kernel_for<Element, kProd>(set);
+  } else if constexpr (!std::is_same_v<Element, elements::Bool>) {
     const auto compiled = [set]<ReduceKernel kLoop> { return compiled_for<kLoop>(set); };
     if (reduction == kSum) return with_sum_loop<Element>(set, compiled);
-    if (reduction == kProd) return compiled_for<&reduce<Unsigned, kProd>>(set);
+    if (reduction == kProd) return kernel_for<Unsigned, kProd>(set);
   }
   if constexpr (std::is_integral_v<typename Element::Value>) {
-    if (reduction == kAnd) return compiled_for<&reduce<Unsigned, kAnd>>(set);
-    if (reduction == kOr) return compiled_for<&reduce<Unsigned, kOr>>(set);
-    if (reduction == kXor) return compiled_for<&reduce<Unsigned, kXor>>(set);
+    if (reduction == kAnd) return kernel_for<Unsigned, kAnd>(set);
+    if (reduction == kOr) return kernel_for<Unsigned, kOr>(set);
+    if (reduction == kXor) return kernel_for<Unsigned, kXor>(set);
   }
   return nullptr;
 }
@@ -160,14 +219,6 @@ const KernelTable kBestKernels = [] {
   }
   return table;
 }();
-
-template <class From, class To>
-void convert(const void* input, void* output, std::size_t count) {
-  const auto* from = static_cast<const From::Stored*>(input);
-  auto* to = static_cast<To::Stored*>(output);
-#pragma omp simd
-  for (std::size_t i = 0; i < count; ++i) to[i] = To::store(From::load(from[i]));
-}
 
 template <bool kWiden>
 void convert_narrow_float(Dtype dtype, const void* input, void* output, std::size_t count) {
@@ -202,6 +253,10 @@ void sum_and_refill(Dtype dtype, const std::byte* first, const std::byte* second
   elements::visit(part_of(dtype), [&]<class Element>(Element) {
     if constexpr (std::is_same_v<Element, elements::Bool>) {
       fail("this reduction is not defined for bool");
+    } else if constexpr (kIsFloat8<Element>) {
+      kernel_for<Element, Reduction::kSum>(set)(std::array{first, second}, output, refill.bytes,
+                                                divisor);
+      cache::copy(refill.chunk, refill.from, refill.bytes);
     } else {
       const auto kernel = with_sum_loop<Element>(set, [set]<ReduceKernel kLoop> {
         return compiled_for<&sum_refilling<kLoop, sizeof(typename Element::Stored)>>(set);
