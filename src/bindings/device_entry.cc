@@ -32,7 +32,9 @@ void run_on_copies(const Target& target, const Call& call, device::Visit& visit)
     device.to_host(operands[index].data, call.operands[index].data, operands[index].bytes);
   }
   device.finish();
-  target.run({call.communicator, call.caller, call.attributes, operands, results});
+  Caller caller = call.caller;
+  caller.is_in_driver_memory = true;
+  target.run({call.communicator, caller, call.attributes, operands, results});
   for (std::size_t index = 0; index < results.size(); ++index) {
     device.to_device(call.results[index].data, results[index].data, results[index].bytes);
   }

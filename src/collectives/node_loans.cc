@@ -47,7 +47,7 @@ void Node::move_large(const Payload& payload, const Pattern& pattern) {
   LendingChoice* choice = may_lend ? turn_.lending_choice() : nullptr;
   if (choice == nullptr) return take_and_send(payload, pattern, /*sends=*/true);
 
-  const bool lends = choice->lends();
+  const bool lends = turn_.lends(*choice);
   const std::uint64_t start = turn_.working_ticks();
   if (lends) lend(leaf, pattern);
   take_and_send(payload, pattern, /*sends=*/!lends);
@@ -75,7 +75,7 @@ void Node::gather(const Payload& payload, int root) {
     return take_and_send(payload, pattern, /*sends=*/true);
   }
 
-  const bool lends = choice->lends();
+  const bool lends = turn_.lends(*choice);
   const std::uint64_t start = turn_.working_ticks();
   if (lends) turn_.lend_arrays();
   for (int source = 0; source < size_; ++source) {

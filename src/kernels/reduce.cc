@@ -107,7 +107,7 @@ constexpr bool kIsFloat8 =
     std::is_same_v<typename Element::Value, float> && sizeof(typename Element::Stored) == 1;
 
 // Converting takes most of the time, so float8 borrows the loops of float32. Loops of its own would
-// triple the size of this file's code.
+// be most of this file's code.
 template <class Element, Reduction kReduction, InstructionSet kSet>
 void reduce_float8(Inputs inputs, std::byte* output, std::size_t count, int divisor) {
   if (inputs.size() < 2) return reduce_at_most_one<Element, kReduction>(inputs, output, count);

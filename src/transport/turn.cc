@@ -25,6 +25,7 @@ Turn::Turn(Communicator& communicator, const Caller& caller, Kind kind,
     : communicator_(communicator),
       kind_(kind),
       node_local_(settings.node_local.load(std::memory_order_relaxed)),
+      is_in_driver_memory_(caller.is_in_driver_memory),
       // Where ranks share cores, the one that we wait for may need ours.
       spins_(communicator.crowded() ? 0 : kSpins) {
   communicator.acquire();

@@ -54,6 +54,8 @@ class Turn {
     return communicator_.can_lend_ ? &communicator_.lending_choices_[mix(signature_, site())]
                                    : nullptr;
   }
+  // The kernel may refuse another process the memory that a driver has mapped.
+  bool lends(const LendingChoice& choice) const { return !is_in_driver_memory_ && choice.lends(); }
 
   // Ranks may call from different lines, and must choose alike.
   SwapChoice& swap_choice(std::size_t bytes) const {
@@ -189,6 +191,7 @@ class Turn {
   Communicator& communicator_;
   Kind kind_;
   bool node_local_;
+  bool is_in_driver_memory_;
   bool arrays_are_lent_ = false;
   bool is_counted_ = true;
   std::array<bool, 2> is_prepared_{};  // as the communicator's predictors

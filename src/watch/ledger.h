@@ -22,6 +22,7 @@ struct Caller {
   std::int64_t place = 0;
   std::uint64_t bytes = 0;
   std::string_view what{};
+  bool is_in_driver_memory = false;  // its arrays are copies of those on a device
 };
 
 // A count that one thread raises while others read it.

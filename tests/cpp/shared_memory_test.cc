@@ -243,17 +243,17 @@ TEST(SharedMemory, LoansMixWithChunks) {
 TEST(SharedMemory, TheRootOfAGatherLendsItsResult) {
   if (!TrialLoan::ours().works()) GTEST_SKIP() << "this system forbids process_vm_writev";
   constexpr std::size_t kCount = 70'001;
-  int loans = 0;
+  std::vector<std::uint64_t> loans;
   on_threads(3, kChunkBytes, [&](Communicator& communicator) {
     const int rank = communicator.rank();
     std::mt19937 random(rank);
-    for (std::uint64_t call = 0; call < 20; ++call) {
+    for (std::uint64_t call = 0; call < 15; ++call) {
       dawdle(random);
       const Words input = words_of(3 * call + rank, kCount);
       Words output(rank == 1 ? 3 * kCount : 0), expected;
       Leaf leaf = leaf_of(input, output, kCount);
-      Turn turn(communicator, {});
-      if (rank == 1) loans += turn.lending_choice()->lends() ? 1 : 0;
+      Turn turn(communicator, {.is_in_driver_memory = call == 12});
+      if (rank == 1 && turn.lends(*turn.lending_choice())) loans.push_back(call);
       gather(turn, Payload(leaf), 1);
       for (int source = 0; source < 3 && rank == 1; ++source) {
         expected.append_range(words_of(3 * call + source, kCount));
@@ -261,7 +261,7 @@ TEST(SharedMemory, TheRootOfAGatherLendsItsResult) {
       EXPECT_EQ(output, expected) << "call " << call;
     }
   });
-  EXPECT_GE(loans, 5);
+  EXPECT_EQ(loans, (std::vector<std::uint64_t>{10, 11, 13, 14}));  // those of the first trial
 }
 
 TEST(SharedMemory, ALoanFromTheWrongPlaceIsNoticed) {
