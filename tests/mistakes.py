@@ -132,7 +132,9 @@ def pytrees_differ():
     jm.allreduce({"b" if R else "a": 1.0})  # one
 
 
-@mistake(r"disagree on collective call 501: rank 0: allreduce min .* @one")
+@mistake(
+    r"disagree on collective call 50[12]: rank 0: allreduce min .* @one"
+)  # a GPU's set-up is one
 def ranks_part_late_in_a_loop():
     def step(i, x):
         wrong = (i == 500) & (R == 0)

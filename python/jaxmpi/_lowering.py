@@ -32,6 +32,11 @@ def _check_devices(ctx: Any, what: str) -> None:
     )
 
 
+def _unfused(values: Sequence[Any]) -> Sequence[Any]:
+    """On a GPU, XLA would fuse a call with a slice next to it, and then crash on its token."""
+    return list(hlo.OptimizationBarrierOp(list(values)).results) if values else values
+
+
 def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
     operation = call.operation
     leaves, controls, _ = call.split(operands)
@@ -51,7 +56,9 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
         operation.target, has_side_effect=True, operand_output_aliases=aliases
     )
     token = ctx.tokens_in.get(COMMUNICATION)  # None for the lone call of a sealed program
-    if any(map(why_callbacks, ctx.platforms or ctx.module_context.platforms)):
+    platforms = ctx.platforms or ctx.module_context.platforms
+    keep_apart = list if set(platforms) == {"cpu"} else _unfused
+    if any(map(why_callbacks, platforms)):
         rule = partial(lower_to_callback, target=operation.target, in_place=aliases)
         token = hlo.create_token() if token is None else token
     tokens, token_avals = ([], []) if token is None else ([token], [core.abstract_token])
@@ -60,8 +67,7 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
             avals_in=[*leaf_avals, *control_avals, *token_avals],
             avals_out=[*ctx.avals_out, *workspace, *token_avals],
         ),
-        *leaves,
-        *controls,
+        *keep_apart([*leaves, *controls]),
         *tokens,
         call=np.array([*header, *operation.attributes(types), *call.constant], np.int64),
         what=what,
@@ -69,4 +75,4 @@ def lower(ctx: Any, *operands: Any, call: Call) -> Sequence[Any]:
     ctx.set_tokens_out(
         ctx.tokens_in.update_tokens(mlir.TokenSet({COMMUNICATION: results[-1] if tokens else None}))
     )
-    return results[: len(ctx.avals_out)]
+    return keep_apart(results[: len(ctx.avals_out)])

@@ -230,3 +230,10 @@ def test_a_call_in_a_loop_makes_xla_copy_nothing(step):
     compiled = loop.lower(x).compile()
     assert not re.search(r"f32\[1000\]\S* copy\(", compiled.as_text())
     assert np.array_equal(compiled(jnp.array(x)), step(step(step(x))))
+
+
+def test_on_a_gpu_barriers_keep_slices_from_a_call():
+    traced = jm.jit(lambda x: jm.allreduce(x[0])).trace(np.ones((2, 64), np.float32))
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
+    steps = re.findall(r"stablehlo\.(slice|optimization_barrier|custom_call)", text)
+    assert steps == ["slice", "optimization_barrier", "custom_call", "optimization_barrier"]

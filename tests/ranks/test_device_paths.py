@@ -168,3 +168,17 @@ def test_host_callbacks():
     assert "@jaxmpi_" not in lowered.as_text()
     results = lowered.compile()(own(inputs), whole[_SLABS.slices])
     assert_same(results, (expected_of(BASIC, inputs), _padded(whole, _SLABS.slices)))
+
+
+@pytest.mark.parametrize("compile_", [jax.jit, jm.jit])
+def test_calls_that_read_and_write_aligned_slices(compile_):
+    def of_rank(rank):
+        return np.arange(4 * 1024, dtype=np.float32).reshape(4, 1024) + rank
+
+    def program(x):
+        return jax.lax.map(jm.allreduce, x), jax.lax.map(jm.shift, x), jm.shift(x[1])
+
+    left = of_rank((R - 1) % N)
+    assert_same(compile_(program)(of_rank(R)), (sum(map(of_rank, range(N))), left, left[1]))
+    lone = compile_(lambda x: x.at[1:3].set(jm.shift(x[:2])))(of_rank(R))
+    assert_same(lone[1:3], left[:2])
