@@ -103,6 +103,8 @@ void run_collective(const Call& call) {
 
 // Up to this size, one visit to the host is quicker than a link's waits for the device.
 constexpr std::size_t kLargestCopiedBytes = 32UZ << 10U;
+// Ranks take turns on such a GPU, for all but copies to and from the host. A turn takes long.
+constexpr std::size_t kLargestCopiedOnSharedGpu = 1UZ << 20U;
 
 // This and the next give the same answer on all ranks.
 bool has_device_form(const Call& call) {
@@ -122,7 +124,9 @@ bool is_worth_a_link(const Call& call, const links::Choice& choice) {
   for (std::size_t index = 0; index < call.result_count(); ++index) {
     bytes += block_bytes(collective_of(call), call.operand(index), call.result(index), size);
   }
-  return bytes > kLargestCopiedBytes || size == 1 || choice.is_forced() ||
+  const std::size_t largest_copied =
+      choice.is_a_gpu_shared() ? kLargestCopiedOnSharedGpu : kLargestCopiedBytes;
+  return bytes > largest_copied || size == 1 || choice.is_forced() ||
          choice.link()->is_asynchronous();
 }
 

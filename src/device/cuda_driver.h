@@ -16,9 +16,10 @@ using Module = struct OpaqueModule*;
 using Kernel = struct OpaqueKernel*;
 using Address = unsigned long long;
 using Uuid = std::array<char, 16>;
-using IpcHandle = std::array<char, 64>;
+using IpcHandle = std::array<char, 64>;  // of memory or of an event
 
 inline constexpr unsigned kEventWithoutTiming = 2;
+inline constexpr unsigned kEventForOtherProcesses = 4;
 inline constexpr unsigned kPinnedForAllContexts = 1;
 inline constexpr unsigned kEnablePeerAccess = 1;
 
@@ -41,6 +42,10 @@ inline constexpr unsigned kEnablePeerAccess = 1;
   ROW(create_event, cuEventCreate, Event*, unsigned)                                              \
   ROW(record_event, cuEventRecord, Event, Stream)                                                 \
   ROW(wait_for_event, cuEventSynchronize, Event)                                                  \
+  ROW(queue_wait, cuStreamWaitEvent, Stream, Event, unsigned)                                     \
+  ROW(destroy_event, cuEventDestroy_v2, Event)                                                    \
+  ROW(export_event, cuIpcGetEventHandle, IpcHandle*, Event)                                       \
+  ROW(import_event, cuIpcOpenEventHandle, Event*, IpcHandle)                                      \
   ROW(load_module, cuModuleLoadData, Module*, const void*)                                        \
   ROW(find_kernel, cuModuleGetFunction, Kernel*, Module, const char*)                             \
   ROW(launch, cuLaunchKernel, Kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \

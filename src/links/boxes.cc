@@ -32,13 +32,13 @@ void DeviceBoxes::pack(const PackedBoxes& message, Range range, std::byte* piece
 void DeviceBoxes::deliver(const PackedBoxes& message, Range range, std::size_t offset) const {
   Device& device = passage_.device;
   std::byte* arrived = passage_.link.inbox() + offset;
-  std::byte* sums = passage_.link.outbox() + offset;
   const auto shift = -static_cast<std::ptrdiff_t>(range.begin);
   const auto deliver_part = [&](const PackedBoxes::Part& part, std::size_t begin, std::size_t end) {
     std::byte* target = targets_[part.array];
     if (boxes_.delivery_ == Delivery::kCopy) {
       return copy_range(device, part.unpack, arrived, shift, target, 0, begin, end);
     }
+    std::byte* sums = passage_.outbox() + offset;
     std::byte* own = sums + (part.start + begin - range.begin);
     copy_range(device, part.pack, target, 0, sums, shift, begin, end);
     device::fold(device, {own, arrived - sums}, 2, own, end - begin, boxes_.sums_[part.array].dtype,
@@ -70,7 +70,7 @@ void DeviceBoxes::run() const {
     std::vector<Parcel> sends;
     std::vector<Parcel> receives;
     for_each_piece(boxes_.sends_, round, slot_bytes, [&](std::size_t send, Range range, Parcel to) {
-      pack(boxes_.outgoing_[send], range, passage_.link.outbox() + to.offset);
+      pack(boxes_.outgoing_[send], range, passage_.outbox() + to.offset);
       sends.push_back(to);
     });
     for_each_piece(boxes_.receives_, round, slot_bytes,

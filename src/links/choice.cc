@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <map>
 #include <optional>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -31,6 +32,12 @@ Seat seat_of(const Device& device) {
   Seat seat{device.identity(), {}, std::hash<std::string_view>{}(nccl_host ? nccl_host : "")};
   gethostname(seat.host.data(), seat.host.size() - 1);
   return seat;
+}
+
+bool has_shared_gpu(const std::vector<Seat>& seats) {
+  std::set<Device::Identity> gpus;
+  for (const Seat& seat : seats) gpus.insert(seat.device);
+  return gpus.size() < seats.size();
 }
 
 // Throws if the path cannot serve these ranks.
@@ -142,6 +149,7 @@ Choice::Choice(Turn& turn, Device& device, Path wanted, std::size_t box_bytes)
     : wanted_(wanted), box_bytes_(box_bytes), last_device_(&device), last_mark_(device.mark()) {
   meet(turn);
   const std::vector<Seat> seats = from_everyone(turn, seat_of(device));
+  is_a_gpu_shared_ = has_shared_gpu(seats);
   for (const Path path : {Path::kNccl, Path::kIpc, Path::kMpi, Path::kHost}) {
     if (is_forced() && path != wanted) continue;
     std::optional<Trial> trial;

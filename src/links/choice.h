@@ -33,6 +33,7 @@ class Choice {
 
   Path path() const { return path_; }
   bool is_forced() const { return wanted_ != Path::kAuto; }
+  bool is_a_gpu_shared() const { return is_a_gpu_shared_; }
   Link* link() const { return link_.get(); }
   const std::vector<std::pair<Path, std::string>>& objections() const { return objections_; }
 
@@ -44,6 +45,7 @@ class Choice {
   Path wanted_;
   std::size_t box_bytes_;
   Path path_ = Path::kWhole;
+  bool is_a_gpu_shared_ = false;
   std::unique_ptr<Link> link_;
   std::vector<std::pair<Path, std::string>> objections_;
   Device* last_device_;
@@ -60,6 +62,12 @@ class Passage {
   Passage(const Passage&) = delete;
   Passage& operator=(const Passage&) = delete;
   ~Passage();
+
+  // For work that is about to be queued, and writes to it.
+  std::byte* outbox() const {
+    link.reclaim_outbox(device);
+    return link.outbox();
+  }
 
   void move(Parcels sends, Parcels receives) const { link.move(turn, device, sends, receives); }
 

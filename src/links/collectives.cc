@@ -33,7 +33,7 @@ class Slots {
   void pack(const Payload& payload, Range range, int blocks = 1) const {
     payload.for_each_run(range, [&](const Run& run) {
       device::copy_rows(passage_.device, {run.leaf.input_at(0, run.in_leaf), block_stride(run)},
-                        {passage_.link.outbox() + run.in_range, stride()}, blocks, run.bytes);
+                        {passage_.outbox() + run.in_range, stride()}, blocks, run.bytes);
     });
   }
 
@@ -127,7 +127,7 @@ void reduce_in_parts(const Passage& passage, const Payload& payload, Fold how, R
     slots.pack(payload, range);
     slots.move({all, all, /*block_per_target=*/true},
                [&](int /*source*/, int owner) { return part(owner).size(); });
-    slots.fold(payload, part(rank), how, passage.link.outbox());
+    slots.fold(payload, part(rank), how, passage.outbox());
     slots.move({receivers, receivers.contains(rank) ? all : Ranks{}},
                [&](int owner, int /*target*/) { return part(owner).size(); });
     if (receivers.contains(rank)) slots.unpack(payload, range, passage.link.inbox());
@@ -194,7 +194,7 @@ void bcast(const Passage& passage, const Payload& payload, int root) {
       passage.move({}, {&parent, 1});
       slots.unpack(payload, range, passage.link.inbox());
       if (children.empty()) return;
-      passage.device.copy(passage.link.outbox(), passage.link.inbox(), range.size());
+      passage.device.copy(passage.outbox(), passage.link.inbox(), range.size());
     }
     passage.move(children, {});
   });

@@ -26,20 +26,22 @@ using Parcels = std::span<const Parcel>;
 // device memory of our own: XLA's may come from pools that neither IPC nor MPI can reach.
 class Link {
  public:
-  Link(Device& device, std::size_t box_bytes, device::Memory outbox)
+  // Without an outbox, it has one of its own.
+  Link(Device& device, std::size_t box_bytes, std::byte* outbox = nullptr)
       : box_bytes_(box_bytes),
-        outbox_(std::move(outbox)),
-        inbox_(allocate(device, device::Side::kDevice, box_bytes)) {}
-  Link(Device& device, std::size_t box_bytes)
-      : Link(device, box_bytes, allocate(device, device::Side::kDevice, box_bytes)) {}
+        boxes_(allocate(device, device::Side::kDevice, (outbox != nullptr ? 1 : 2) * box_bytes)),
+        outbox_(outbox != nullptr ? outbox : boxes_.get() + box_bytes) {}
   virtual ~Link() = default;
 
   std::size_t box_bytes() const { return box_bytes_; }
-  std::byte* outbox() const { return outbox_.get(); }
-  std::byte* inbox() const { return inbox_.get(); }
+  std::byte* outbox() const { return outbox_; }
+  std::byte* inbox() const { return boxes_.get(); }
 
   // Collective, once all ranks have made theirs. It may fail only after it has communicated.
   virtual void connect(Turn& /*turn*/, Device& /*device*/) {}
+
+  // Call this before anything that writes to the outbox is queued.
+  virtual void reclaim_outbox(Device& /*device*/) {}
 
   // Acts as if it were queued on the stream. A peer appears at most once in each list.
   virtual void move(Turn& turn, Device& device, Parcels sends, Parcels receives) = 0;
@@ -50,13 +52,10 @@ class Link {
   // Whether the host goes on while the data moves.
   virtual bool is_asynchronous() const { return false; }
 
- protected:
-  device::Memory take_outbox() { return std::move(outbox_); }
-
  private:
   std::size_t box_bytes_;
-  device::Memory outbox_;
-  device::Memory inbox_;
+  device::Memory boxes_;
+  std::byte* outbox_;
 };
 
 // Each throws, with the reason, if this rank cannot have such a link.

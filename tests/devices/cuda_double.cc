@@ -3,16 +3,20 @@
 #include "cuda_double.h"
 
 #include <fcntl.h>
+#include <semaphore.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <mutex>
+#include <thread>
 #include <vector>
 
+#include "base/bytes.h"
 #include "device/cuda_driver.h"
 #include "device/kernels.h"
 
@@ -30,9 +34,17 @@ struct jaxmpi::cuda::OpaqueStream {
   std::deque<std::function<void()>> pending{};
   std::size_t finished = 0;
 };
+// What other processes see of an event.
+struct SharedEvent {
+  std::atomic<std::uint64_t> recorded;
+  std::atomic<std::uint64_t> reached;
+  sem_t awaited;
+};
 struct jaxmpi::cuda::OpaqueEvent {
-  Stream stream = nullptr;
-  std::size_t position = 0;
+  std::atomic<Stream> stream = nullptr;
+  std::atomic<std::size_t> position = 0;
+  SharedEvent* shared = nullptr;
+  int file = -1;  // of `shared`, unless it is another process's
 };
 struct jaxmpi::cuda::OpaqueModule {
   std::string ptx;
@@ -113,6 +125,41 @@ void run_until(Stream stream, std::size_t position) {
     stream->pending.front()();
     stream->pending.pop_front();
   }
+}
+
+int open_exported(const Exported& exported) {
+  const std::string path =
+      "/proc/" + std::to_string(exported.process) + "/fd/" + std::to_string(exported.file);
+  return open(path.c_str(), O_RDWR);
+}
+
+int new_file(std::size_t bytes) {
+  const int file = memfd_create("device", MFD_CLOEXEC);
+  if (ftruncate(file, static_cast<off_t>(bytes)) != 0) abort_with("ftruncate has failed");
+  return file;
+}
+
+SharedEvent* map_event(int file) {
+  void* memory = mmap(nullptr, sizeof(SharedEvent), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (memory == MAP_FAILED) abort_with("mmap has failed");
+  return static_cast<SharedEvent*>(memory);
+}
+
+// A thread of the event's own process runs the stream, when another process waits for that.
+void share(OpaqueEvent& event) {
+  event.file = new_file(sizeof(SharedEvent));
+  event.shared = map_event(event.file);
+  sem_init(&event.shared->awaited, 1, 0);
+  std::thread([&event] {
+    for (;;) {
+      if (sem_wait(&event.shared->awaited) == 0) run_until(event.stream, event.position);
+    }
+  }).detach();
+}
+
+void await(SharedEvent& event, std::uint64_t record) {
+  if (event.reached < record) sem_post(&event.awaited);
+  while (event.reached < record) std::this_thread::yield();
 }
 
 // One word at a time, so that each address is checked.
@@ -256,19 +303,55 @@ int cuStreamSynchronize(Stream stream) {
   return 0;
 }
 
-int cuEventCreate(Event* event, unsigned /*flags*/) {
+int cuEventCreate(Event* event, unsigned flags) {
   current_gpu();
   *event = new OpaqueEvent;
+  if (flags == (kEventWithoutTiming | kEventForOtherProcesses)) share(**event);
   return 0;
 }
 
 int cuEventRecord(Event event, Stream stream) {
+  if (SharedEvent* shared = event->shared) {
+    enqueue(stream, [shared, record = ++shared->recorded] { shared->reached = record; });
+  }
   const std::lock_guard lock(stream->mutex);
-  *event = {stream, stream->finished + stream->pending.size()};
+  event->stream = stream;
+  event->position = stream->finished + stream->pending.size();
   return 0;
 }
 
+int cuStreamWaitEvent(Stream stream, Event event, unsigned /*flags*/) {
+  SharedEvent* shared = event->shared;
+  if (shared == nullptr) return kNotSupported;
+  enqueue(stream, [shared, record = shared->recorded.load()] { await(*shared, record); });
+  return 0;
+}
+
+int cuEventDestroy_v2(Event event) {
+  if (event->file >= 0) abort_with("an event is destroyed that another process may have open");
+  delete event;
+  return 0;
+}
+
+int cuIpcGetEventHandle(IpcHandle* handle, Event event) {
+  if (is_told_to_fail(__func__)) return kNotSupported;
+  if (event->file < 0) return kInvalidValue;
+  const Exported exported{getpid(), event->file, sizeof(SharedEvent)};
+  std::memcpy(handle, &exported, sizeof exported);
+  return 0;
+}
+
+int cuIpcOpenEventHandle(Event* event, IpcHandle handle) {
+  current_gpu();
+  const auto exported = jaxmpi::read_as<Exported>(reinterpret_cast<std::byte*>(&handle));
+  if (exported.process == getpid()) return kInvalidValue;
+  const int file = open_exported(exported);
+  *event = new OpaqueEvent{.shared = map_event(file)};
+  return close(file);
+}
+
 int cuEventSynchronize(Event event) {
+  if (event->shared != nullptr) await(*event->shared, event->shared->recorded);
   if (event->stream != nullptr) run_until(event->stream, event->position);
   return 0;
 }
@@ -276,9 +359,7 @@ int cuEventSynchronize(Event event) {
 int cuMemAlloc_v2(Address* address, std::size_t bytes) {
   current_gpu();
   if (bytes == 0) return kInvalidValue;
-  const int file = memfd_create("device", MFD_CLOEXEC);
-  if (ftruncate(file, static_cast<off_t>(bytes)) != 0) abort_with("ftruncate has failed");
-  *address = map_twice(file, bytes, true);
+  *address = map_twice(new_file(bytes), bytes, true);
   std::memset(behind(pointer(*address), bytes), kGarbage, std::min<std::size_t>(bytes, 1 << 20));
   return 0;
 }
@@ -360,12 +441,9 @@ int cuIpcGetMemHandle(IpcHandle* handle, Address address) {
 int cuIpcOpenMemHandle_v2(Address* address, IpcHandle handle, unsigned flags) {
   current_gpu();
   if (is_told_to_fail(__func__)) return kNotSupported;
-  Exported exported{};
-  std::memcpy(&exported, &handle, sizeof exported);
+  const auto exported = jaxmpi::read_as<Exported>(reinterpret_cast<std::byte*>(&handle));
   if (flags != kEnablePeerAccess || exported.process == getpid()) return kInvalidValue;
-  const std::string path =
-      "/proc/" + std::to_string(exported.process) + "/fd/" + std::to_string(exported.file);
-  const int file = open(path.c_str(), O_RDWR);
+  const int file = open_exported(exported);
   *address = map_twice(file, exported.bytes, false);
   return close(file);
 }

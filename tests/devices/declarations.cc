@@ -40,6 +40,7 @@ SAME_LAYOUT(CUmodule, cuda::Module);
 SAME_LAYOUT(CUfunction, cuda::Kernel);
 SAME_LAYOUT(CUuuid, cuda::Uuid);
 SAME_LAYOUT(CUipcMemHandle, cuda::IpcHandle);
+SAME_LAYOUT(CUipcEventHandle, cuda::IpcHandle);
 SAME_LAYOUT(ncclComm_t, nccl::Comm);
 SAME_LAYOUT(ncclUniqueId, nccl::UniqueId);
 
@@ -62,6 +63,7 @@ static_assert(
 
 static_assert(CUDA_SUCCESS == 0 && ncclSuccess == 0);
 static_assert(cuda::kEventWithoutTiming == CU_EVENT_DISABLE_TIMING);
+static_assert(cuda::kEventForOtherProcesses == CU_EVENT_INTERPROCESS);
 static_assert(cuda::kPinnedForAllContexts == CU_MEMHOSTALLOC_PORTABLE);
 static_assert(cuda::kEnablePeerAccess == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 static_assert(nccl::kUint8 == ncclUint8 && nccl::kInt32 == ncclInt32 && nccl::kInt64 == ncclInt64);
