@@ -35,7 +35,7 @@ def _check_devices(ctx: Any, what: str) -> None:
 def _unfused(values: Sequence[Any]) -> Sequence[Any]:
     """On a GPU, XLA would fuse a call with a slice next to it, and then crash on its token.
 
-    It looks through a barrier that holds several arrays.
+    It may look through a barrier that holds several arrays.
     """
     return [hlo.OptimizationBarrierOp([value]).results[0] for value in values]
 
