@@ -42,10 +42,9 @@ def measure(x: Any, exchange: Exchange, start: Start, samples: int) -> dict[str,
     def only_work(x: Any, y: jax.Array, rounds: Any) -> Any:
         return x, work(y, rounds), rounds
 
-    alone, rounds = {"exchange": loop(blocking, 0)}, 100
-    for trials in (3, samples):  # early exchanges are slow, while TCP finds its pace
-        trial = race(alone | {"work": loop(only_work, rounds)}, trials)
-        rounds = MPI.COMM_WORLD.bcast(round(rounds * trial["exchange"] / trial["work"]))
+    alone = {"exchange": loop(blocking, 0)}
+    seconds = race(alone, samples) | race({"work": loop(only_work, 100)}, samples)
+    rounds = MPI.COMM_WORLD.bcast(round(100 * seconds["exchange"] / seconds["work"]))
     steps = {"work": only_work, "blocking": blocking, "overlapped": overlapped}
     return race(alone | {name: loop(step, rounds) for name, step in steps.items()}, samples)
 
