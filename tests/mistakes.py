@@ -132,10 +132,10 @@ def pytrees_differ():
     jm.allreduce({"b" if R else "a": 1.0})  # one
 
 
-@mistake(
-    r"disagree on collective call 50[12]: rank 0: allreduce min .* @one"
-)  # a GPU's set-up is one
+@mistake(r"disagree on collective call 501: rank 0: allreduce min .* @one")
 def ranks_part_late_in_a_loop():
+    jm.options(device_path="whole")  # on a GPU, choosing a path would count as a call
+
     def step(i, x):
         wrong = (i == 500) & (R == 0)
         return jax.lax.cond(wrong, lambda: jm.allreduce(x, "min"), lambda: jm.allreduce(x))  # one
