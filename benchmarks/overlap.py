@@ -18,16 +18,15 @@ from hosts import Hosts, why_unavailable  # isort: skip
 
 
 def delay_link(hosts: Hosts, seconds: float) -> None:
-    ports = ["port0", "port1"]
-    for port in ports:
-        subprocess.run([*hosts.on_switch, "ip", "link", "set", port, "nomaster"], check=True)
-    program = [sys.executable, Path(__file__).with_name("delay_relay.py"), str(seconds), *ports]
-    pipe = subprocess.PIPE
-    relay = hosts.enter_context(
-        subprocess.Popen(hosts.on_switch + program, stdin=pipe, stdout=pipe)
-    )
-    if not relay.stdout.readline():
-        sys.exit("the relay did not start")
+    """Each direction's relay runs on the receiver's cores, so both hosts lose as much to it."""
+    relay = [sys.executable, Path(__file__).with_name("delay_relay.py"), str(seconds)]
+    for host in range(2):
+        source, target = f"port{1 - host}", f"port{host}"
+        subprocess.run([*hosts.on_switch, "ip", "link", "set", target, "nomaster"], check=True)
+        command = [*hosts.on_switch, *hosts.on_cores_of(host), *relay, source, target]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if not hosts.enter_context(process).stdout.readline():
+            sys.exit("the relay did not start")
 
 
 def main() -> None:

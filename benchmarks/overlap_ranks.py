@@ -14,11 +14,13 @@ from harness import Contender, compiled_loop, emit, given_options, race
 Exchange = Callable[[Any], Any]
 Start = Callable[[Any], Callable[[], Any]]  # gives the function that waits
 STEPS = 8
+TRIAL_ROUNDS = 500_000
 OTHER = 1 - jm.world.rank
 
 
 def work(y: jax.Array, rounds: Any) -> jax.Array:
-    return jax.lax.fori_loop(0, rounds, lambda _, y: jnp.sin(y) + 1, y)
+    """Each step waits for the last. Denser work slows by half when a core's other thread runs."""
+    return jax.lax.fori_loop(0, rounds, lambda _, y: jnp.sqrt(y + 1), y)
 
 
 def start_swap(x: jax.Array) -> Callable[[], jax.Array]:
@@ -36,15 +38,16 @@ def measure(x: Any, exchange: Exchange, start: Start, samples: int) -> dict[str,
         return wait(), y, rounds
 
     def loop(step: Callable[..., Any], rounds: int) -> Contender:
-        carry = x, jnp.ones(4096), jnp.int32(rounds)
+        carry = x, jnp.ones(()), jnp.int32(rounds)
         return compiled_loop(lambda carry: step(*carry), carry, STEPS, jit=jm.jit)
 
     def only_work(x: Any, y: jax.Array, rounds: Any) -> Any:
         return x, work(y, rounds), rounds
 
     alone = {"exchange": loop(blocking, 0)}
-    seconds = race(alone, samples) | race({"work": loop(only_work, 100)}, samples)
-    rounds = MPI.COMM_WORLD.bcast(round(100 * seconds["exchange"] / seconds["work"]))
+    race(alone, samples)  # TCP widens its window, and jaxmpi tries its ways to cut the message
+    seconds = race(alone | {"work": loop(only_work, TRIAL_ROUNDS)}, samples)
+    rounds = MPI.COMM_WORLD.bcast(round(TRIAL_ROUNDS * seconds["exchange"] / seconds["work"]))
     steps = {"work": only_work, "blocking": blocking, "overlapped": overlapped}
     return race(alone | {name: loop(step, rounds) for name, step in steps.items()}, samples)
 

@@ -63,6 +63,12 @@ class Hosts(ExitStack):
         counters = Path(f"/proc/{self._pids[host]}/net/dev").read_text().partition("eth0:")[2]
         return int(counters.split()[8])
 
+    def on_cores_of(self, host):
+        """A prefix."""
+        cpus, count = sorted(os.sched_getaffinity(0)), len(self.names)
+        own = cpus[host * len(cpus) // count : (host + 1) * len(cpus) // count] or cpus
+        return ["taskset", "--cpu-list", ",".join(map(str, own))]
+
     def _hold_namespaces(self):
         command = ["unshare", *_NAMESPACES, "sh", "-c", "echo; read -r _"]
         holder = self.enter_context(
@@ -73,9 +79,7 @@ class Hosts(ExitStack):
         return holder.pid
 
     def _entry(self, host):
-        cpus, count = sorted(os.sched_getaffinity(0)), len(self.names)
-        own = cpus[host * len(cpus) // count : (host + 1) * len(cpus) // count] or cpus
-        return [*_enter(self._pids[host]), "taskset", "--cpu-list", ",".join(map(str, own))]
+        return [*_enter(self._pids[host]), *self.on_cores_of(host)]
 
     def _write(self, name, *lines):
         path = self._folder / name
