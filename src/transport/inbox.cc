@@ -67,25 +67,31 @@ void Inbox::listen_only_to(int source) {
                    communicator_.everyone());
 }
 
-bool Inbox::shelve_from_mpi() {
-  if (!communicator_.has_mpi()) return false;
+std::optional<Header> Inbox::header_from_mpi() {
+  if (!communicator_.has_mpi()) return std::nullopt;
   const int tag = communicator_.mpi_tag(Communicator::kLetterTag);
-  if (!listener_.poll(room_for_letter(), tag, communicator_.everyone())) return false;
+  if (!listener_.poll(room_for_letter(), tag, communicator_.everyone())) return std::nullopt;
+  return read_as<Header>(mpi_letter_.data());
+}
 
-  const auto header = read_as<Header>(mpi_letter_.data());
+bool Inbox::shelve_from_mpi() {
+  const std::optional<Header> header = header_from_mpi();
+  if (header) shelve_mpi_letter(*header);
+  return header.has_value();
+}
+
+void Inbox::shelve_mpi_letter(const Header& header) {
   const int source = header.source;
   // Whatever the source sent earlier is already in the lane.
   while (!is_next(source, header.envelope)) shelve_from_lane(source);
   Letter& letter = shelve(header);
-  if (letter.has_parcel()) return true;
+  if (letter.header.has_parcel()) return;
   letter.filled = letter.bytes();
   if (letter.filled > kLongestLetterBytes / 4) {
     letter.cargo = {.own = std::move(mpi_letter_), .start_in_own = sizeof header};
   } else {
-    std::memcpy(letter.cargo.own.reserve(letter.filled), mpi_letter_.data() + sizeof header,
-                letter.filled);
+    std::memcpy(letter.cargo.own.reserve(letter.filled), mpi_letter_body(), letter.filled);
   }
-  return true;
 }
 
 bool Inbox::is_time_to_ask_mpi(int source, bool spinning) {
@@ -114,7 +120,7 @@ void Inbox::fetch(Letter& letter, std::byte* to) {
 
 bool Inbox::fill(Letter& letter) {
   if (letter.is_complete()) return false;
-  if (!letter.has_parcel()) return shelve_from_lane(letter.source());
+  if (!letter.header.has_parcel()) return shelve_from_lane(letter.source());
   if (!letter.parcel.started()) {
     fetch(letter, letter.cargo.own.reserve(letter.bytes()));
     return true;

@@ -53,6 +53,11 @@ class Inbox {
   bool shelve_from_mpi();
   bool fill(Letter& letter);
 
+  // The halves of `shelve_from_mpi`. A letter that is not shelved is gone at the next look.
+  std::optional<Header> header_from_mpi();
+  void shelve_mpi_letter(const Header& header);
+  const std::byte* mpi_letter_body() const { return mpi_letter_.data() + sizeof(Header); }
+
   // Until its next letter has come. No claim may be open, and the wait cannot be given up.
   void listen_only_to(int source);
 
@@ -67,6 +72,9 @@ class Inbox {
   spool::Block copy_to_spool(int reader, const Payload& payload);
 
   LetterChoice& letter_choice(std::size_t bytes) { return letter_choices_[std::bit_width(bytes)]; }
+
+  // The memory of the last letter that a blocking call sent.
+  Buffer& spare_letter() { return spare_letter_; }
 
   // Starts to receive the letter's parcel at `to`.
   void fetch(Letter& letter, std::byte* to);
@@ -106,6 +114,7 @@ class Inbox {
   std::vector<Letter*> filling_;  // by lane index: the letter whose rest is still arriving
   mpi::Listener listener_;
   Buffer mpi_letter_;
+  Buffer spare_letter_;
   unsigned fruitless_searches_ = 0;
 };
 

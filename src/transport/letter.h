@@ -98,6 +98,7 @@ struct Header {
   std::int32_t source;
   std::uint32_t piece_bytes = 0;  // of its parcel, or 0 if the letter holds everything
 
+  bool has_parcel() const { return piece_bytes != 0; }
   bool matches(Address from, Channel channel) const {
     return (from.peer == kAnySource || from.peer == source) && contents.channel == channel &&
            (from.tag == kAnyTag || envelope.tag == kAnyTag || from.tag == envelope.tag);
@@ -154,7 +155,6 @@ struct Letter {
 
   int source() const { return header.source; }
   std::size_t bytes() const { return header.envelope.bytes; }
-  bool has_parcel() const { return header.piece_bytes != 0; }
   bool is_complete() const { return filled == bytes(); }
 };
 

@@ -96,7 +96,7 @@ class Receiver {
       if (accept(letter_->header, State::kOnShelf)) return true;
     }
     if (!inbox_.has_a_sender(from_.peer)) inbox_.refuse_to_wait_for_itself();
-    if (listens_to_one_) inbox_.listen_only_to(from_.peer);
+    if (listens_to_one_) return listen();
     const Topology& topology = communicator_.topology();
     if (from_.peer != kAnySource) {
       if (communicator_.lane_index(from_.peer) >= 0 && search_lane(from_.peer, waiting))
@@ -107,6 +107,21 @@ class Receiver {
       }
     }
     return inbox_.is_time_to_ask_mpi(from_.peer, waiting.spinning()) && inbox_.shelve_from_mpi();
+  }
+
+  bool listen() {
+    inbox_.listen_only_to(from_.peer);
+    const std::optional<Header> header = inbox_.header_from_mpi();
+    if (!header) return false;
+    const bool may_open =
+        !header->has_parcel() && (!in_place_ || sender_.is_past(payload_.bytes()));
+    if (may_open && accept(*header, State::kDone)) {
+      inbox_.traffic(from_.peer).arrived.add(1);
+      if (fits_) payload_.write(0, payload_.whole(), inbox_.mpi_letter_body());
+    } else {
+      inbox_.shelve_mpi_letter(*header);
+    }
+    return true;
   }
 
   bool search_lane(int source, const Turn::Wait& waiting) {
@@ -143,7 +158,8 @@ class Receiver {
   bool open_letter() {
     Letter& letter = *letter_;
     if (in_place_) sender_.let_go_of_input();
-    if (letter.has_parcel() && !letter.parcel.started() && fits_ && payload_.leaves().size() == 1) {
+    if (letter.header.has_parcel() && !letter.parcel.started() && fits_ &&
+        payload_.leaves().size() == 1) {
       inbox_.fetch(letter, payload_.leaves()[0].output);
       state_ = State::kInMpi;
       return true;

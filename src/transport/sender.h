@@ -74,7 +74,10 @@ class Sender {
     if (done()) return false;
     if (state_ == State::kInMpi) {
       const bool moved = shipment_.parcel.advance();
-      if (shipment_.parcel.done()) state_ = State::kDone;
+      if (shipment_.parcel.done()) {
+        state_ = State::kDone;
+        inbox_.spare_letter() = std::move(shipment_.letter);
+      }
       return moved;
     }
     if (lane_index_ >= 0) {
@@ -154,6 +157,7 @@ class Sender {
     const std::size_t bytes = payload_.bytes();
     const bool is_remote = inbox_.communicator().lane_index(shipment_.peer) < 0;
     state_ = State::kInMpi;
+    shipment_.letter = std::move(inbox_.spare_letter());
     if (bytes <= kShortLetterBytes) return send_in_letter();
     const std::size_t longest = std::min(kLongestLetterBytes, settings.mpi_message_bytes.load());
     if (bytes > longest || !is_remote) return send_in_parcel(is_remote);
