@@ -18,7 +18,7 @@ from jaxmpi._primitive import bind
 from jaxmpi._sealing import sealed
 from jaxmpi._waiting import mark_as_seen
 
-_is_eager = core.trace_state_clean
+is_eager = core.trace_state_clean
 _place_arrays: dict[tuple[CodeType, int], jax.Array] = {}
 
 
@@ -32,11 +32,17 @@ class _MarkPlace(Operation):
         return self.comm.message_name
 
 
+@functools.lru_cache(maxsize=1024)
+def kept_on_device(integers: tuple[int, ...]) -> jax.Array:
+    """For eager calls. JAX takes longer to pass a NumPy array than to run a short program."""
+    return jax.device_put(np.array(integers, np.int32))
+
+
 @functools.cache
 def _place_array(where: str) -> jax.Array:
     number = _place_array.cache_info().currsize + 1
     _core.name_place(number, where)
-    return jax.device_put(np.array([number], np.int32))
+    return kept_on_device((number,))
 
 
 def _compile(comm: Communicator, function: Callable[..., Any], static: Hashable) -> Any:
@@ -56,7 +62,7 @@ def dispatch(
 
     `comm` keeps the compiled program until it is freed.
     """
-    if not _is_eager():
+    if not is_eager():
         return function(static, *arguments)
     program = comm.eager_programs.get((function, static))
     if program is None:

@@ -13,7 +13,7 @@ from jaxmpi._anchor import anchors_for
 from jaxmpi._call import Origin
 from jaxmpi._communicator import Comm, Communicator, resolve
 from jaxmpi._core import Channel
-from jaxmpi._eager import dispatch
+from jaxmpi._eager import dispatch, is_eager, kept_on_device
 from jaxmpi._integers import LARGEST, control, known_integer, known_rank
 from jaxmpi._jax import core
 from jaxmpi._leaves import Leaves, hide_unread
@@ -123,12 +123,13 @@ def checked_addresses(
     recv_tag: Any = ANY_TAG,
 ) -> Any:
     """The control of a `Message`."""
-    return control(
+    addresses = (
         _checked_peer("dest", dest, comm),
         _checked_tag(tag),
         _checked_peer("source", source, comm),
         _checked_tag(recv_tag, may_be_any=True),
     )
+    return kept_on_device(addresses) if is_eager() else control(*addresses)
 
 
 def _exchange(static: tuple[Communicator, str], x: Any, like: Any, addresses: Any) -> Any:

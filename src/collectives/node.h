@@ -118,6 +118,8 @@ class Node {
   void move_large(const Payload& payload, const Pattern& pattern);
   void lend(const Leaf& leaf, const Pattern& pattern);
   std::uint64_t await_replies(Ranks borrowers);
+  template <class Move>
+  void move_by_choice(LendingChoice& choice, Ranks borrowers, Move move);
   template <class Use>
   void use_loan(int lender, Use use);
   void borrow(int source, std::span<std::byte> room);

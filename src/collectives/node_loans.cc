@@ -21,7 +21,6 @@ void Node::borrow(int source, std::span<std::byte> room) {
 }
 
 void Node::lend(const Leaf& leaf, const Pattern& pattern) {
-  turn_.lend_arrays();
   for (int target = pattern.targets.begin; target < pattern.targets.end; ++target) {
     if (target == rank_) continue;
     const Loan loan = Loan::of(leaf.input_at(pattern.block_for(target), 0));
@@ -40,6 +39,18 @@ std::uint64_t Node::await_replies(Ranks borrowers) {
   return longest;
 }
 
+// Runs `move(lends)`, and tells the choice how long the slowest rank worked.
+template <class Move>
+void Node::move_by_choice(LendingChoice& choice, Ranks borrowers, Move move) {
+  const bool lends = turn_.lends(choice);
+  const std::uint64_t start = turn_.working_ticks();
+  if (lends) turn_.lend_arrays();
+  move(lends);
+  const std::uint64_t ours = turn_.working_ticks() - start;
+  const std::uint64_t work = lends ? std::max(ours, await_replies(borrowers)) : ours;
+  choice.finish_call(work, ticks());
+}
+
 void Node::move_large(const Payload& payload, const Pattern& pattern) {
   const Leaf& leaf = payload.leaves()[0];
   const bool may_lend = payload.leaves().size() == 1 && leaf.input != leaf.output &&
@@ -47,13 +58,10 @@ void Node::move_large(const Payload& payload, const Pattern& pattern) {
   LendingChoice* choice = may_lend ? turn_.lending_choice() : nullptr;
   if (choice == nullptr) return take_and_send(payload, pattern, /*sends=*/true);
 
-  const bool lends = turn_.lends(*choice);
-  const std::uint64_t start = turn_.working_ticks();
-  if (lends) lend(leaf, pattern);
-  take_and_send(payload, pattern, /*sends=*/!lends);
-  const std::uint64_t ours = turn_.working_ticks() - start;
-  const std::uint64_t work = lends ? std::max(ours, await_replies(pattern.targets)) : ours;
-  choice->finish_call(work, ticks());
+  move_by_choice(*choice, pattern.targets, [&](bool lends) {
+    if (lends) lend(leaf, pattern);
+    take_and_send(payload, pattern, /*sends=*/!lends);
+  });
 }
 
 // Taking in every block would leave the root all the work, so it may lend its output to be filled.
@@ -75,17 +83,14 @@ void Node::gather(const Payload& payload, int root) {
     return take_and_send(payload, pattern, /*sends=*/true);
   }
 
-  const bool lends = turn_.lends(*choice);
-  const std::uint64_t start = turn_.working_ticks();
-  if (lends) turn_.lend_arrays();
-  for (int source = 0; source < size_; ++source) {
-    const Loan loan = lends ? Loan::of(leaf.output_at(source, 0)) : Loan{};
-    if (source != root) post(source, std::as_bytes(std::span(&loan, 1)));
-  }
-  if (lends) pattern.sources = Ranks::only(root);
-  take_and_send(payload, pattern, /*sends=*/true);
-  const std::uint64_t ours = turn_.working_ticks() - start;
-  choice->finish_call(lends ? std::max(ours, await_replies(all())) : ours, ticks());
+  move_by_choice(*choice, all(), [&](bool lends) {
+    for (int source = 0; source < size_; ++source) {
+      const Loan loan = lends ? Loan::of(leaf.output_at(source, 0)) : Loan{};
+      if (source != root) post(source, std::as_bytes(std::span(&loan, 1)));
+    }
+    if (lends) pattern.sources = Ranks::only(root);
+    take_and_send(payload, pattern, /*sends=*/true);
+  });
 }
 
 }  // namespace jaxmpi

@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <map>
 #include <optional>
-#include <set>
 #include <tuple>
 #include <utility>
 
@@ -34,23 +33,27 @@ Seat seat_of(const Device& device) {
   return seat;
 }
 
-bool has_shared_gpu(const std::vector<Seat>& seats) {
-  std::set<Device::Identity> gpus;
-  for (const Seat& seat : seats) gpus.insert(seat.device);
-  return gpus.size() < seats.size();
+// The first two ranks for which `gpu_of(seat)` is the same.
+template <class GpuOf>
+std::optional<std::pair<std::size_t, std::size_t>> sharers(const std::vector<Seat>& seats,
+                                                           GpuOf gpu_of) {
+  std::map<decltype(gpu_of(seats[0])), std::size_t> rank_on;
+  for (std::size_t rank = 0; rank < seats.size(); ++rank) {
+    const auto [first, is_new] = rank_on.emplace(gpu_of(seats[rank]), rank);
+    if (!is_new) return std::pair(first->second, rank);
+  }
+  return std::nullopt;
 }
 
 // Throws if the path cannot serve these ranks.
 void check_seats(Path path, const std::vector<Seat>& seats) {
-  std::map<std::pair<Device::Identity, std::size_t>, std::size_t> rank_on;
-  for (std::size_t rank = 0; rank < seats.size(); ++rank) {
-    if (path == Path::kIpc && seats[rank].host != seats[0].host) {
-      fail("ranks 0 and ", rank, " are on different hosts");
-    }
-    const auto [first, is_new] =
-        rank_on.emplace(std::pair(seats[rank].device, seats[rank].nccl_host), rank);
-    if (path == Path::kNccl && !is_new)
-      fail("ranks ", first->second, " and ", rank, " share a GPU");
+  if (path == Path::kIpc) {
+    const auto far =
+        std::ranges::find_if(seats, [&](const Seat& seat) { return seat.host != seats[0].host; });
+    if (far != seats.end()) fail("ranks 0 and ", far - seats.begin(), " are on different hosts");
+  } else if (const auto ranks = sharers(
+                 seats, [](const Seat& seat) { return std::pair(seat.device, seat.nccl_host); })) {
+    fail("ranks ", ranks->first, " and ", ranks->second, " share a GPU");
   }
 }
 
@@ -149,7 +152,7 @@ Choice::Choice(Turn& turn, Device& device, Path wanted, std::size_t box_bytes)
     : wanted_(wanted), box_bytes_(box_bytes), last_device_(&device), last_mark_(device.mark()) {
   meet(turn);
   const std::vector<Seat> seats = from_everyone(turn, seat_of(device));
-  is_a_gpu_shared_ = has_shared_gpu(seats);
+  is_a_gpu_shared_ = sharers(seats, [](const Seat& seat) { return seat.device; }).has_value();
   for (const Path path : {Path::kNccl, Path::kIpc, Path::kMpi, Path::kHost}) {
     if (is_forced() && path != wanted) continue;
     std::optional<Trial> trial;

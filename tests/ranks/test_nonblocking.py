@@ -117,6 +117,13 @@ def test_an_iallreduce_starts_without_its_peers_and_keeps_its_place_among_mpis_c
     comm.free()
 
 
+def test_requests_from_eager_calls_may_be_donated():
+    wait = jm.jit(lambda requests: ([each.wait() for each in requests], requests), donate_argnums=0)
+    for _ in range(2):
+        x = of_rank(R)
+        assert_array_equal(wait([jm.irecv(x, LEFT), jm.isend(x, RIGHT)])[0][0], of_rank(LEFT))
+
+
 def test_what_was_sent_may_be_overwritten_and_a_loop_may_carry_requests():
     @partial(jm.jit, donate_argnums=0)
     def program(x):
