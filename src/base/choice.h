@@ -18,7 +18,7 @@ class Choice {
 
   // What the usual way cost in the last trial.
   float usual_cost() const { return least_costs_[0]; }
-  void keep_to_usual_way_until_next_trial() { lead_ = 0; }
+  void keep_to_usual_way_until_next_trial() { lead_ = std::min(lead_, kTrialsToSwitch - 1); }
 
   // Asks `measure()` for the turn's cost only during a trial.
   template <class Measure>

@@ -243,6 +243,7 @@ void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends,
       // A loan is shorter than a first round. It waits for the last, when all our input has left.
       if (message.size() != range.size()) lenders[source] = true;
       if (!lenders[source]) {
+        has_taken_chunks_ = true;
         payload.write(block, range, message.data(), copy);
         release(Ranks::only(source));
       } else if (range.end == payload.bytes()) {

@@ -136,6 +136,7 @@ class Node {
   const Topology& topology_;
   int rank_;
   int size_;
+  bool has_taken_chunks_ = false;  // from a rank that did not lend
 };
 
 }  // namespace jaxmpi

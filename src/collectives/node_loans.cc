@@ -48,6 +48,8 @@ void Node::move_by_choice(LendingChoice& choice, Ranks borrowers, Move move) {
   move(lends);
   const std::uint64_t ours = turn_.working_ticks() - start;
   const std::uint64_t work = lends ? std::max(ours, await_replies(borrowers)) : ours;
+  // Ranks that swap must choose alike. If only one lends, the other has all the work.
+  if (lends && has_taken_chunks_) choice.stop_until_next_trial();
   choice.finish_call(work, ticks());
 }
 

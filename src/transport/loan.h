@@ -18,6 +18,7 @@ namespace jaxmpi {
 class LendingChoice {
  public:
   bool lends() const { return by_work_.takes_other_way() && by_cycle_.takes_other_way(); }
+  void stop_until_next_trial() { by_cycle_.keep_to_usual_way_until_next_trial(); }
 
   void finish_call(std::uint64_t working_ticks, std::uint64_t now) {
     const std::uint64_t cycle = now - std::exchange(last_tick_, now);
@@ -25,7 +26,7 @@ class LendingChoice {
     const bool regrets = lends() && !by_cycle_.is_on_trial() &&
                          static_cast<float>(cycle) > kRegretted * by_cycle_.usual_cost();
     regrets_ = regrets ? regrets_ + 1 : 0;
-    if (regrets_ == kMostRegrets) by_cycle_.keep_to_usual_way_until_next_trial();
+    if (regrets_ == kMostRegrets) stop_until_next_trial();
     by_work_.finish_turn([&] { return working_ticks; });
     by_cycle_.finish_turn([&] { return cycle; });
   }

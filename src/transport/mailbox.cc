@@ -25,9 +25,9 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
   const Requests::Lock lock = requests_.lock_if_any();
   SwapChoice* pieces = to.peer == from.peer ? choice_of_pieces(to.peer, outgoing.bytes()) : nullptr;
   const std::uint64_t start = pieces != nullptr ? ticks() : 0;
-  Sender sender(
-      inbox_, turn, outgoing, channel, to,
-      {.is_lent = !in_place, .is_answered = pieces != nullptr && pieces->takes_other_way()});
+  const bool in_short_pieces = pieces != nullptr && pieces->takes_other_way();
+  Sender sender(inbox_, turn, outgoing, channel, to,
+                {.is_lent = !in_place, .is_answered = in_short_pieces});
   Receiver receiver(inbox_, incoming, channel, from, sender, in_place);
   if (!lock) receiver.let_listen_to_its_source_only();
   for (Turn::Wait waiting(turn); !sender.done() || !receiver.done();) {
@@ -45,6 +45,8 @@ Receipt Mailbox::send_and_receive(Turn& turn, Channel channel, const Payload& ou
       receiver.describe(wait);
     });
   }
+  // Short pieces one way and long ones the other are slower than either kind alone.
+  if (in_short_pieces && receiver.had_long_pieces()) pieces->keep_to_usual_way_until_next_trial();
   if (pieces != nullptr) pieces->finish_turn([&] { return ticks() - start; });
   Receipt receipt = receiver.result();
   receipt.sent_derivative_tag = sender.derivative_tag();

@@ -34,6 +34,7 @@ class Receiver {
   bool is_in_lane() const { return state_ == State::kInLane; }
   // Whether our next step is likely to do the sender's too.
   bool may_relay() const { return is_in_lane() && sender_.is_well_past(taken_); }
+  bool had_long_pieces() const { return found_.piece_bytes > mpi::kShortPieceBytes; }
 
   void describe(LongWait& wait) const {
     if (done() || from_.peer == kNobody) return;

@@ -62,6 +62,12 @@ TEST(Choice, OneOddTrialDoesNotOverturnASettledChoice) {
   std::string ways;
   for (const int cost : {50, 95, 50, 50, 50, 120, 50, 120, 120}) ways += after_a_trial(cost);
   EXPECT_EQ(ways, "uuuooooou");
+
+  // A rank that gives way to its partner is then level with it, and not a trial behind for ever.
+  after_a_trial(50);
+  choice.keep_to_usual_way_until_next_trial();
+  EXPECT_FALSE(choice.takes_other_way());
+  EXPECT_EQ(after_a_trial(50), 'o');
 }
 
 }  // namespace

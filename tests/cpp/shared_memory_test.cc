@@ -240,6 +240,27 @@ TEST(SharedMemory, LoansMixWithChunks) {
   EXPECT_GE(loans, 15);
 }
 
+TEST(SharedMemory, ARankStopsLendingToOneThatDoesNotLendBack) {
+  if (!TrialLoan::ours().works()) GTEST_SKIP() << "this system forbids process_vm_readv";
+  constexpr std::size_t kCount = 32 * kChunkBytes / 4;
+  on_threads(2, kChunkBytes, [&](Communicator& communicator) {
+    const int rank = communicator.rank();
+    const Words input = words_of(rank, kCount);
+    Words output(kCount);
+    Leaf leaf = leaf_of(input, output, kCount);
+    Turn turn(communicator, {});
+    LendingChoice& choice = *turn.lending_choice();
+    for (std::uint64_t call = 0, now = 0; rank == 0 && call < 20; ++call) {
+      const std::uint64_t cost = choice.lends() ? 1 : 2;
+      choice.finish_call(cost, now += cost);
+    }
+    EXPECT_EQ(choice.lends(), rank == 0);
+    pass_along(turn, Payload(leaf), shift_partners(turn, 1, /*periodic=*/true));
+    EXPECT_EQ(output, words_of(1 - rank, kCount));
+    EXPECT_FALSE(choice.lends());
+  });
+}
+
 TEST(SharedMemory, TheRootOfAGatherLendsItsResult) {
   if (!TrialLoan::ours().works()) GTEST_SKIP() << "this system forbids process_vm_writev";
   constexpr std::size_t kCount = 70'001;
