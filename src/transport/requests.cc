@@ -15,7 +15,10 @@ constexpr std::size_t kMostRequests = 16384;  // fewer than there are tags for p
 
 // The thread may share a core with the computation, so it looks in briefly and does not spin.
 constexpr std::chrono::microseconds kLookPeriod{200};
-// Looking in that often takes a tenth of a core, and spooled messages need no help.
+// Looking in that often takes a tenth of a core. So each pause since a start is a little longer.
+constexpr std::chrono::microseconds kGrowthPerLook{20};
+constexpr int kLooksOfGrowth = 40;
+// Spooled messages need no help.
 constexpr std::chrono::microseconds kQuietPeriodOnNode{2000};
 constexpr int kMostStepsInRound = 64;
 // Waking it costs more than a short exchange, so it stays up between the steps of a loop.
@@ -98,6 +101,7 @@ void Requests::set_going(Request& request) {
 
   moving_.push_back(&request);
   idle_rounds_ = 0;
+  looks_since_start_ = 0;
   if (std::exchange(is_resting_, false)) wake_.notify_one();
   if (!thread_.joinable()) thread_ = start_background_thread([this] { keep_moving(); });
 }
@@ -193,7 +197,8 @@ void Requests::keep_moving() {
     }
     const bool is_needed = std::ranges::any_of(moving_, &Request::is_under_way);
     idle_rounds_ = is_needed ? 0 : std::min(idle_rounds_ + 1, kRoundsBeforeRest);
-    if (!moving_.empty()) period = kLookPeriod;
+    looks_since_start_ = std::min(looks_since_start_ + 1, kLooksOfGrowth);
+    if (!moving_.empty()) period = kLookPeriod + looks_since_start_ * kGrowthPerLook;
     if (idle_rounds_ >= (moving_.empty() ? kRoundsBeforeRest : kRoundsBeforeDozing)) {
       rest(lock);
       if (idle_rounds_ != 0) period = {};  // unless a start has woken it, the look is due

@@ -108,6 +108,7 @@ class Requests {
   std::thread thread_;
   std::atomic<bool> closing_ = false;
   int idle_rounds_ = 0;  // since the last start, or the last transfer
+  int looks_since_start_ = 0;
   bool is_resting_ = false;
   std::exception_ptr failure_;
 };
