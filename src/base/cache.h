@@ -85,6 +85,37 @@ inline constexpr auto copy = [](std::byte* to, const std::byte* from, std::size_
   std::memcpy(to, from, bytes);
 };
 
+inline const bool kIsIntel = [] {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  return __builtin_cpu_is("intel") != 0;
+#else
+  return false;
+#endif
+}();
+
+// For lines that another core has written, and that this one is going to write next. Fetched only
+// for reading, they would cross twice on Intel's processors. `read(offset, bytes)` is called for
+// each step, while the next is fetched. Fetching the first is up to the caller.
+inline constexpr std::size_t kTakingStep = 1024;
+
+template <class Read>
+void take_in_steps(const std::byte* data, std::size_t bytes, Read read) {
+  std::size_t at = 0;
+  std::size_t step = kTakingStep;
+  asm("" : "+r"(step));  // or a copy would become a string instruction, which is slow to start
+  for (; kIsIntel && at + step < bytes; at += step) {
+    fetch_for_writing(data + at + step, std::min(step, bytes - at - step));
+    read(at, step);
+  }
+  read(at, bytes - at);
+}
+
+inline constexpr auto take = [](std::byte* to, const std::byte* from, std::size_t bytes) {
+  take_in_steps(from, bytes,
+                [&](std::size_t at, std::size_t count) { copy(to + at, from + at, count); });
+};
+
 // `stream` copies to memory, past the caches. Nothing but `finish_streams` orders its stores.
 #if defined(__x86_64__)
 inline constexpr bool kCanStream = true;

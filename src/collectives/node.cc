@@ -62,17 +62,21 @@ void send_and_keep(const Payload& payload, Range range, std::byte* chunk, ToChun
 }  // namespace
 
 void fold_range(const Payload& payload, Range range, std::span<const std::byte* const> pieces,
-                int own_block, Fold fold, std::byte* to) {
+                int own_block, Fold fold, std::byte* to, const std::byte* gift) {
   payload.for_each_run(range, [&](const Run& run) {
-    Pointers inputs;
-    for (std::size_t k = 0; k < pieces.size(); ++k) {
-      inputs[k] = pieces[k] != nullptr ? pieces[k] + run.in_range
-                                       : run.leaf.input_at(own_block, run.in_leaf);
-    }
-    reduce_kernel(run.leaf.dtype, fold.reduction)(
-        {inputs.data(), pieces.size()},
-        to != nullptr ? to + run.in_range : run.leaf.output_at(0, run.in_leaf),
-        count_of(run.leaf.dtype, run.bytes), fold.divisor);
+    const ReduceKernel kernel = reduce_kernel(run.leaf.dtype, fold.reduction);
+    const std::byte* own = run.leaf.input_at(own_block, run.in_leaf);
+    std::byte* result = to != nullptr ? to + run.in_range : run.leaf.output_at(0, run.in_leaf);
+    const auto fold_step = [&](std::size_t at, std::size_t bytes) {
+      Pointers inputs;
+      for (std::size_t k = 0; k < pieces.size(); ++k) {
+        inputs[k] = (pieces[k] != nullptr ? pieces[k] + run.in_range : own) + at;
+      }
+      kernel({inputs.data(), pieces.size()}, result + at, count_of(run.leaf.dtype, bytes),
+             fold.divisor);
+    };
+    if (gift == nullptr) return fold_step(0, run.bytes);
+    cache::take_in_steps(gift + run.in_range, run.bytes, fold_step);
   });
 }
 
@@ -244,7 +248,11 @@ void Node::move_with(const Payload& payload, const Pattern& pattern, bool sends,
       if (message.size() != range.size()) lenders[source] = true;
       if (!lenders[source]) {
         has_taken_chunks_ = true;
-        payload.write(block, range, message.data(), copy);
+        if (kIsPlain<Copy> && turn_.communicator().lane().is_gift(source)) {
+          payload.write(block, range, message.data(), cache::take);
+        } else {
+          payload.write(block, range, message.data(), copy);
+        }
         release(Ranks::only(source));
       } else if (range.end == payload.bytes()) {
         borrow(source, {payload.leaves()[0].output_at(block, 0), payload.bytes()});
@@ -266,7 +274,12 @@ void Node::fold(const Payload& payload, const Pattern& pattern, Fold fold) {
   const auto use = [&](Range range) {
     if (pattern.zero_output) return;
     Pointers room;
-    fold_range(payload, range, peek(pattern.sources, room), pattern.block_for(rank_), fold);
+    const Pieces pieces = peek(pattern.sources, room);
+    const int source = pattern.sources.first_but(rank_);
+    const bool is_gift =
+        pattern.sources.count_without(rank_) == 1 && turn_.communicator().lane().is_gift(source);
+    fold_range(payload, range, pieces, pattern.block_for(rank_), fold, nullptr,
+               is_gift ? pieces[source - pattern.sources.begin] : nullptr);
     release(pattern.sources);
   };
   if (is_short(payload)) {

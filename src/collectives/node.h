@@ -42,9 +42,10 @@ struct Fold {
 };
 
 // Folds a range of the stream. A null piece stands for our own input, in `own_block`. The result
-// goes to `to`, laid out as the stream is, or else to the output.
+// goes to `to`, laid out as the stream is, or else to the output. `gift` is the piece, if any,
+// whose chunk is now ours.
 void fold_range(const Payload& payload, Range range, std::span<const std::byte* const> pieces,
-                int own_block, Fold fold, std::byte* to = nullptr);
+                int own_block, Fold fold, std::byte* to = nullptr, const std::byte* gift = nullptr);
 
 class Node {
  public:

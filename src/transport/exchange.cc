@@ -96,7 +96,8 @@ class Exchange {
     std::span<const std::byte> piece = message.data;
     if (stream.scattered) {
       const std::span<std::byte> room = private_room(piece.size());
-      cache::copy(room.data(), piece.data(), piece.size());
+      const auto copy = lane.is_gift(stream.lane_index) ? +cache::take : +cache::copy;
+      copy(room.data(), piece.data(), piece.size());
       piece = room;
     }
     packer_.unpack(stream.index, stream.finished++ * stream.step, piece);

@@ -92,11 +92,12 @@ class Lane {
     if (from.oldest == nullptr) try_slot(from);
     if (from.oldest == nullptr) return {};
     const Place place = from.oldest->place;
-    const std::byte* data = rings_.is_inline(place)
-                                ? from.oldest->data()
-                                : chunks_[place.chunk] + place.line * kCacheLine;
+    const std::byte* data = rings_.is_inline(place) ? from.oldest->data() : in_chunk(place);
     return {from.oldest->label, {data, place.size}};
   }
+
+  // Whether the message that `peek` has given brings its chunk, for our next message to go into.
+  bool is_gift(int peer) const { return peers_[peer].oldest->place.is_gift; }
 
   // The chunk that `peek` has given, if it is now ours and can go on to `target`. Else null.
   std::byte* chunk_to_pass_on(int source, int target) {
@@ -160,6 +161,10 @@ class Lane {
   // A segment starts with a port for each peer, which is a ring and a receipt. Its chunks follow.
   static std::size_t port_bytes(std::size_t ranks);
 
+  const std::byte* in_chunk(Place place) const {
+    return chunks_[place.chunk] + place.line * kCacheLine;
+  }
+
   // A slot that its writer already owns crosses between the cores once. A look that comes too early
   // takes it from the writer, and makes that three times. So ranks that swap short messages write
   // them twice: the first look is at the twin, and spoils nothing but that.
@@ -190,7 +195,12 @@ class Lane {
     from.oldest = &slot;
     // Any earlier, and this would take the lines from a sender that is still writing them.
     cache::fetch_for_reading(slot.bytes(), from.likely_bytes);
-    if (slot.place.size == chunk_bytes_) {  // the next is likely to be there; its turn is far off
+    const Place place = slot.place;
+    if (place.is_gift && cache::kIsIntel) {
+      cache::fetch_for_writing(in_chunk(place),
+                               std::min<std::size_t>(place.size, cache::kTakingStep));
+    }
+    if (place.size == chunk_bytes_) {  // the next is likely to be there; its turn is far off
       cache::fetch_for_reading(rings_.slot_at(from.inbox, from.taken + 1).bytes(), sizeof(Slot));
     }
   }

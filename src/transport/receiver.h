@@ -148,7 +148,8 @@ class Receiver {
     if (fits_ && !may_write(range.end, waiting)) return false;
     const std::optional<Run> run = fits_ && skipped_ == 0 ? payload_.only_run(range) : std::nullopt;
     if (!run || !sender_.relay(index, run->leaf.output_at(0, run->in_leaf), run->bytes)) {
-      if (fits_) payload_.write(0, range, data.data());
+      const auto copy = inbox_.lane().is_gift(index) ? +cache::take : +cache::copy;
+      if (fits_) payload_.write(0, range, data.data(), copy);
       inbox_.lane().release(index);
     }
     skipped_ = 0;

@@ -18,13 +18,16 @@ TEST(Cache, CopiesExactlyAtEveryDistanceWithinAPage) {
   std::mt19937 random(1);
   std::vector<std::byte> start(2 * kHalf);
   std::ranges::generate(start, [&] { return static_cast<std::byte>(random()); });
-  for (const std::size_t bytes : {0, 2048, 2049, 4096, 10'001}) {
+  for (const std::size_t bytes : {0, 1024, 1025, 2048, 2049, 4096, 10'001}) {
     for (std::size_t to = kHalf - 1; to < kHalf + 34; ++to) {
       std::vector<std::byte> found = start;
       std::vector<std::byte> expected = start;
       cache::copy(&found[to], found.data(), bytes);
       std::copy_n(start.data(), bytes, &expected[to]);
       ASSERT_EQ(found, expected) << bytes << " bytes to " << to;
+      found = start;
+      cache::take(&found[to], found.data(), bytes);
+      ASSERT_EQ(found, expected) << bytes << " bytes to " << to << ", in steps";
       if (best_instruction_set() == InstructionSet::kPortable) continue;
       found = start;
       cache::copy_fetching_ahead(&found[to], found.data(), bytes);
