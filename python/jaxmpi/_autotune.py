@@ -15,7 +15,7 @@ from jaxmpi._box_exchange import padded
 from jaxmpi._communicator import Comm, Communicator
 from jaxmpi._decomposition import Decomposition, Width
 from jaxmpi._fft import FFT
-from jaxmpi._jax import core
+from jaxmpi._jax import is_eager
 from jaxmpi._options import settings
 from jaxmpi._reductions import allreduce
 from jaxmpi._sealing import jit
@@ -47,7 +47,7 @@ def autotune(
         raise ValueError(f"workload is {workload!r}; it must be 'fft' or 'halo'")
     if not isinstance(budget, Real) or not budget >= 0:
         raise ValueError(f"budget is {budget!r}; it must be a number of seconds, 0 or more")
-    if not core.trace_state_clean():
+    if not is_eager():
         raise ValueError("autotune runs and times programs; call it outside jit, grad and vmap")
     default = Decomposition(shape, periodic=periodic, comm=comm)
     dtype = jax.dtypes.canonicalize_dtype(dtype)

@@ -12,13 +12,12 @@ import numpy as np
 from jaxmpi import _core, _places
 from jaxmpi._call import Origin
 from jaxmpi._communicator import Communicator
-from jaxmpi._jax import core
+from jaxmpi._jax import is_eager
 from jaxmpi._operation import Operation
 from jaxmpi._primitive import bind
 from jaxmpi._sealing import sealed
 from jaxmpi._waiting import mark_as_seen
 
-is_eager = core.trace_state_clean
 _place_arrays: dict[tuple[CodeType, int], jax.Array] = {}
 
 

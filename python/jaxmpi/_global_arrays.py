@@ -12,7 +12,7 @@ from jaxmpi._box_exchange import block_starts
 from jaxmpi._collectives import permute
 from jaxmpi._communicator import Communicator
 from jaxmpi._decomposition import Decomposition, redistribute
-from jaxmpi._jax import core
+from jaxmpi._jax import core, is_eager
 from jaxmpi._leaves import Leaves
 
 Box = tuple[tuple[int, int], ...]  # where it starts and stops along each axis
@@ -31,9 +31,7 @@ def _devices_of(comm: Communicator) -> tuple[Any, ...]:
 
 
 def _check_concrete(function: str, tree: Any) -> None:
-    if not core.trace_state_clean() or any(
-        isinstance(x, core.Tracer) for x in jax.tree.leaves(tree)
-    ):
+    if not is_eager() or any(isinstance(x, core.Tracer) for x in jax.tree.leaves(tree)):
         raise TypeError(
             f"{function} is being traced, but a compiled program has either a rank's arrays or "
             "global ones. Convert outside it, or reach the blocks through jax.shard_map"

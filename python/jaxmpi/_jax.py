@@ -38,6 +38,7 @@ __all__ = [
     "get_abstract_mesh",
     "hlo",
     "ir",
+    "is_eager",
     "keep_in_loops",
     "mlir",
     "pe",
@@ -46,6 +47,8 @@ __all__ = [
     "trace_open_jaxpr",
     "xla_bridge",
 ]
+
+is_eager = core.trace_state_clean
 
 
 class Communication(effects.Effect):

@@ -13,9 +13,9 @@ from jaxmpi._anchor import anchors_for
 from jaxmpi._call import Origin
 from jaxmpi._communicator import Comm, Communicator, resolve
 from jaxmpi._core import Channel
-from jaxmpi._eager import dispatch, is_eager, kept_on_device
+from jaxmpi._eager import dispatch, kept_on_device
 from jaxmpi._integers import LARGEST, control, known_integer, known_rank
-from jaxmpi._jax import core
+from jaxmpi._jax import core, is_eager
 from jaxmpi._leaves import Leaves, hide_unread
 from jaxmpi._mpi import MPI
 from jaxmpi._operation import Arrays, Operation, Run, Type, Types
