@@ -141,6 +141,13 @@ inline constexpr auto stream = copy;
 inline void finish_streams() {}
 #endif
 
+// For so much output that it leaves the cache. An ordinary store would fetch each line from memory,
+// only to overwrite it.
+inline bool is_worth_streaming(std::size_t bytes_per_core) {
+  constexpr std::size_t kShareOfCore = 4UZ << 20U;  // of a last-level cache
+  return kCanStream && !kIsSkylake && bytes_per_core > kShareOfCore;
+}
+
 inline void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();

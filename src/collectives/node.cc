@@ -19,21 +19,18 @@ constexpr int kMostRanksReadByAll = 8;
 constexpr std::size_t kSmallestInStep = 32UZ << 10U;
 constexpr std::size_t kStepBytes = 2048;
 constexpr std::size_t kSmallestRelay = 32UZ << 10U;
-// What a last-level cache holds: at least so much for a node, and so much for each rank.
+// A node's last-level caches hold at least so much.
 constexpr std::size_t kCacheOfNode = 32UZ << 20U;
-constexpr std::size_t kCacheOfRank = 4UZ << 20U;
 
 using Pointers = std::array<const std::byte*, Lane::kMostRanks>;
 
-// If it is out of cache, an ordinary store would fetch each line from memory only to overwrite it.
 bool output_is_worth_streaming(const Payload& payload, const Pattern& pattern, int ranks) {
-  if (cache::kIsSkylake) return false;
   const bool reads_input = pattern.targets.size() > 0;
   const std::size_t read =
       reads_input ? (pattern.block_per_target ? pattern.targets.size() : 1) : 0;
   const std::size_t written = pattern.block_per_source ? pattern.sources.size() : 1;
   const std::size_t bytes = payload.bytes() * (read + written);
-  if (bytes <= kCacheOfRank || bytes * ranks <= kCacheOfNode) return false;
+  if (!cache::is_worth_streaming(bytes) || bytes * ranks <= kCacheOfNode) return false;
   const Leaf& leaf = payload.leaves().front();  // a barrier has none, and has returned by now
   return !reads_input || leaf.input != leaf.output;
 }

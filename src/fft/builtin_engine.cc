@@ -58,8 +58,8 @@ class BuiltinLines final : public LineTransform {
   // loaded first, while its lines are as they came.
   static void run_groups(const BuiltinLines* self, const LineBatch* batch, Value* values,
                          Prefetcher* ahead) {
-    ahead->set_pace(static_cast<double>(self->sweeps_.prefetches()) / self->type_.modes() /
-                    L::kCount);
+    ahead->set_pace(static_cast<double>(L::kCount * self->type_.modes()) /
+                    std::max<Index>(self->sweeps_.values_swept(), 1));
     const Index count = std::min<Index>(L::kCount, batch->count);
     const auto group_at = [&](Index line) {
       line = std::min(line, batch->count - count);

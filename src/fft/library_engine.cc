@@ -63,10 +63,9 @@ class LibraryLines final : public LineTransform {
     // The caller has its own threads.
     const int threads = set_threads_ != nullptr ? set_threads_(1) : 0;
     const Index most = std::max<Index>(round_down(kGroupValues / type_.length, 8), 8);
-    ahead.set_pace(4.0 / 16);
+    ahead.set_pace(1);
     for (Index line = 0; line < batch.count; line += most) {
-      for (Index value = 0; value < most * type_.modes(); value += 16)
-        ahead.fetch<4>(ahead.cursor());
+      ahead.fetch(ahead.cursor(), ahead.lines_for(most * type_.modes()));
       run_group({batch.in.from(line), batch.out.from(line), std::min(most, batch.count - line),
                  batch.scale});
     }

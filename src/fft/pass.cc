@@ -146,9 +146,11 @@ class Pass::Builder {
     return use({after.end, shape, axes_, after.view.cell_bytes / 2});
   }
 
-  void add_copy(const View& from, const View& to, const Move& move) {
+  void add_copy(const View& from, const View& to, const Move& move,
+                Stores stores = Stores::kCached) {
     if (product(move.shape) == 0) return;
-    const BoxCopy copy(from.from(move.from).box(move.shape), to.from(move.to).box(move.shape));
+    const BoxCopy copy(from.from(move.from).box(move.shape), to.from(move.to).box(move.shape),
+                       stores);
     tile_->actions.emplace_back([copy, from = from.memory, to = to.memory](
                                     const Memories& in, Prefetcher&) { copy(in[from], in[to]); });
   }
@@ -163,7 +165,7 @@ class Pass::Builder {
   void keep(const Box& box, const View& tile) {
     if (!plan_.kept) return;
     for (const BlockPart& part : target_) {
-      add_copy(tile, part.view, clipped(*plan_.kept, box, part.cells));
+      add_copy(tile, part.view, clipped(*plan_.kept, box, part.cells), spec_.stores);
     }
   }
 
@@ -211,7 +213,7 @@ class Pass::Builder {
           const Move move = clipped(whole, box, part.cells);
           if (product(move.shape) == 0) continue;
           const View view = tile != nullptr ? tile->from(move.from) : part.view.from(move.to);
-          boxes.append(view.memory, view.box(move.shape));
+          boxes.append(view.memory, view.box(move.shape), spec_.stores);
         }
       }
       if (boxes.bytes() == 0) continue;

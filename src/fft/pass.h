@@ -37,7 +37,8 @@ struct PassSpec {
   std::vector<Step> steps;  // a real one is first if it is forward, and else last
   int peers = 0;            // about how many each rank has; 0 if nothing is exchanged
   double scale = 1;
-  bool transposed = false;  // a real step is the transpose of its opposite, not the inverse
+  bool transposed = false;          // a real step is the transpose of its opposite, not the inverse
+  Stores stores = Stores::kCached;  // of tiles in the target
 };
 
 // What a rank sends.

@@ -18,57 +18,59 @@ class Prefetcher {
   struct Cursor {
     std::uintptr_t at = 0;
     std::uintptr_t stop = 0;
-    std::uintptr_t step = 0;
   };
 
   Prefetcher() = default;
   // All of `rows` is to arrive while `values` values are transformed.
   Prefetcher(std::span<const Rows> rows, const Memories& memories, Index values)
       : rows_(rows), memories_(memories) {
-    for (const Rows& some : rows) bytes_per_value_ += some.count * some.bytes;
-    bytes_per_value_ /= std::max<Index>(values, 1);
+    // A row that starts within a cache line reaches into one more.
+    for (const Rows& some : rows) lines_per_value_ += some.count * (some.bytes / kCacheLine + 1);
+    lines_per_value_ /= std::max<Index>(values, 1);
   }
 
   Cursor& cursor() { return cursor_; }
 
-  // Says how many requests will be made for each value.
-  void set_pace(double requests) {
-    cursor_.step = std::min<double>(std::ceil(bytes_per_value_ / requests), kCacheLine);
-  }
+  // Says how many values are transformed for each one that `lines_for` is told of.
+  void set_pace(double values) { pace_ = std::min(lines_per_value_ * values, kQuickestPace); }
 
-  template <int kRequests>
-  void fetch(Cursor& cursor) {
-    if (cursor.at >= cursor.stop) [[unlikely]]
-      next_row(cursor);
-#pragma GCC unroll 8
-    for (int request = 0; request < kRequests; ++request, cursor.at += cursor.step) {
-      __builtin_prefetch(reinterpret_cast<const void*>(cursor.at), 0,
-                         2);  // NOLINT(performance-no-int-to-ptr)
+  Index lines_for(Index values) const { return static_cast<Index>(std::ceil(values * pace_)); }
+
+  void fetch(Cursor& cursor, Index lines) {
+#pragma GCC unroll 1
+    for (; lines > 0; --lines, cursor.at += kCacheLine) {
+      if (cursor.at >= cursor.stop && !next_row(cursor)) [[unlikely]]
+        return;
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      __builtin_prefetch(reinterpret_cast<const void*>(cursor.at), 0, 2);
     }
   }
 
  private:
-  void next_row(Cursor& cursor) {
+  static constexpr double kQuickestPace = 2;  // more would stall the arithmetic
+
+  bool next_row(Cursor& cursor) {
     if (rows_.empty()) {
-      cursor = {reinterpret_cast<std::uintptr_t>(this), UINTPTR_MAX, 0};
-      bytes_per_value_ = 0;
-      return;
+      pace_ = lines_per_value_ = 0;
+      return false;
     }
     const Rows& rows = rows_.front();
-    cursor.at =
+    const auto start =
         reinterpret_cast<std::uintptr_t>(memories_[rows.memory] + rows.offset + row_ * rows.stride);
-    cursor.stop = cursor.at + rows.bytes;
+    cursor = {round_down(start, kCacheLine), start + rows.bytes};
     if (++row_ == rows.count) {
       rows_ = rows_.subspan(1);
       row_ = 0;
     }
+    return true;
   }
 
   Cursor cursor_;
   std::span<const Rows> rows_;
   Index row_ = 0;
   Memories memories_{};
-  double bytes_per_value_ = 0;
+  double lines_per_value_ = 0;
+  double pace_ = 0;
 };
 
 }  // namespace jaxmpi::fft

@@ -48,14 +48,13 @@ class Sweeps {
       for (Index k = 0; k < size; ++k) positions_[k] += k / (size / span) % radix * sweep.stride;
       if (span > kLargestLeaf) leaf_ = sweep.stride;
       span /= radix;
-      prefetches_ += size / radix * prefetches_per_butterfly(radix);
       sweeps_.push_back(std::move(sweep));
     }
   }
 
   Index size() const { return size_; }
   Index position(Index mode) const { return positions_[mode]; }
-  Index prefetches() const { return prefetches_; }
+  Index values_swept() const { return size_ * std::ssize(sweeps_); }
   bool takes_ends() const { return sweeps_.size() > 1; }
 
   // Depth first: a leaf is finished while it is in the nearest cache.
@@ -87,19 +86,18 @@ class Sweeps {
     Kernel at_end = nullptr;  // it stores the lines if it is the last, and else loads them
   };
 
-  static constexpr int prefetches_per_butterfly(Index radix) { return (radix + 1) / 2; }
-
   template <int R, bool kLast, bool kAtEnd>
   static void apply(const Sweep* sweep, Value* values, Index start, Index stop,
                     const Ends<T>* shared_ends, Prefetcher* ahead) {
     // Local copies, which the compiler can see that no store changes.
     const Ends<T> ends = *shared_ends;
     Prefetcher::Cursor cursor = ahead->cursor();
+    const Index lines_ahead = ahead->lines_for(R);
     const Index stride = kLast ? 1 : sweep->stride;
     const Complex<T>*roots = sweep->roots.data(), *all_twiddles = sweep->twiddles.data();
     for (Index block = start; block < stop; block += R * stride) {
       for (Index j = 0; j < stride; ++j) {
-        ahead->fetch<prefetches_per_butterfly(R)>(cursor);
+        ahead->fetch(cursor, lines_ahead);
         Value* at = values + block + j;
         const Complex<T>* twiddles = all_twiddles + j * (R - 1);
         const auto get = [&](int k) -> Value {
@@ -125,7 +123,6 @@ class Sweeps {
   Index size_;
   Indices positions_;
   Index leaf_;
-  Index prefetches_ = 1;
   std::vector<Sweep> sweeps_;
 };
 

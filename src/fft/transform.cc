@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/bytes.h"
+#include "base/cache.h"
 #include "base/pipeline.h"
 #include "fft/route.h"
 
@@ -71,6 +72,8 @@ std::vector<PassSpec> passes_of(const TransformSpec& spec) {
     PassSpec& pass = passes.emplace_back(pass_of(spec, route[here]));
     pass.target = pass_of(spec, route[next]).source;
     pass.peers = route[std::max(here, next)].peers;
+    const Index bytes = product(largest_block(pass.target)) * complex_bytes(spec);
+    if (cache::is_worth_streaming(bytes / spec.threads)) pass.stores = Stores::kStreamed;
   }
   std::vector<Stage> ending = cut_stage(route[spec.to_spectral() ? last : 0], complex_bytes(spec));
   if (!spec.to_spectral()) std::ranges::reverse(ending);

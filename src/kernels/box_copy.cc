@@ -34,6 +34,14 @@ struct LongRun {
   }
 };
 
+struct StreamedRun {
+  static constexpr std::size_t kShortest = 4 * kCacheLine;  // only whole lines stream
+
+  static void copy(const std::byte* from, std::byte* to, std::size_t run) {
+    cache::stream(to, from, run);
+  }
+};
+
 // The processor finds no pattern in one short access to each row, and looks few rows ahead.
 template <bool kFetches>
 void fetch_later_row(const std::byte* from, const std::byte* to, const Loop& rows) {
@@ -143,7 +151,7 @@ StridedBox StridedBox::packed(std::ptrdiff_t start) const {
   return result;
 }
 
-BoxCopy::BoxCopy(const StridedBox& from, const StridedBox& to)
+BoxCopy::BoxCopy(const StridedBox& from, const StridedBox& to, Stores stores)
     : from_offset_(from.offset),
       to_offset_(to.offset),
       bytes_(from.bytes()),
@@ -168,6 +176,8 @@ BoxCopy::BoxCopy(const StridedBox& from, const StridedBox& to)
   if (are_middling_rows(loops_.back(), run)) {
     kernel_ = compiled_for<&copy_middling_rows>(streaming_instruction_set());
   }
+  streams_ = stores == Stores::kStreamed && run >= StreamedRun::kShortest;
+  if (streams_) kernel_ = &copy_runs<StreamedRun, false>;
 }
 
 // Takes the first `count` steps of loop `level`, each with the whole of the loops inside it.
@@ -187,14 +197,15 @@ void BoxCopy::copy_steps(const std::byte* from, std::byte* to, std::size_t level
 }
 
 void BoxCopy::operator()(const std::byte* from, std::byte* to) const {
-  if (bytes_ > 0) copy_steps(from + from_offset_, to + to_offset_, 0, loops_[0].count);
+  copy_range(from, 0, to, 0, 0, bytes_);
 }
 
 void BoxCopy::copy_range(const std::byte* from, std::ptrdiff_t from_shift, std::byte* to,
                          std::ptrdiff_t to_shift, std::size_t begin, std::size_t end) const {
   if (begin == 0 && end == bytes_ && end > 0) {
-    return copy_steps(from + (from_offset_ + from_shift), to + (to_offset_ + to_shift), 0,
-                      loops_[0].count);
+    copy_steps(from + (from_offset_ + from_shift), to + (to_offset_ + to_shift), 0,
+               loops_[0].count);
+    begin = end;
   }
   // Each pass goes down to the outermost loop that has whole steps to take from `begin`.
   while (begin < end) {
@@ -219,10 +230,12 @@ void BoxCopy::copy_range(const std::byte* from, std::ptrdiff_t from_shift, std::
     if (copied == 0) {
       copied = std::min(run_ - within, end - begin);
       const auto skipped = static_cast<std::ptrdiff_t>(within);
-      cache::copy(to + (target + skipped), from + (source + skipped), copied);
+      const auto copy = streams_ ? StreamedRun::copy : LongRun::copy;
+      copy(from + (source + skipped), to + (target + skipped), copied);
     }
     begin += copied;
   }
+  if (streams_) cache::finish_streams();
 }
 
 void fill_with_zeros(std::byte* array, const StridedBox& box) {
@@ -236,10 +249,10 @@ void fill_with_zeros(std::byte* array, const StridedBox& box) {
   fill_with_zeros(array + box.offset, extents, run);
 }
 
-void PackedBoxes::append(std::size_t array, const StridedBox& box) {
+void PackedBoxes::append(std::size_t array, const StridedBox& box, Stores unpacking) {
   if (box.bytes() == 0) return;
   const StridedBox in_message = box.packed(static_cast<std::ptrdiff_t>(bytes_));
-  parts_.push_back({array, bytes_, BoxCopy(box, in_message), BoxCopy(in_message, box)});
+  parts_.push_back({array, bytes_, BoxCopy(box, in_message), BoxCopy(in_message, box, unpacking)});
   bytes_ += box.bytes();
   runs_ += parts_.back().pack.runs();
 }

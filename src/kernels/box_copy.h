@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -24,10 +25,13 @@ struct StridedBox {
   StridedBox packed(std::ptrdiff_t start) const;
 };
 
+// Streamed ones go past the caches, where runs are long enough.
+enum class Stores : std::uint8_t { kCached, kStreamed };
+
 // A copy between two boxes that have the same counts and do not overlap.
 class BoxCopy {
  public:
-  BoxCopy(const StridedBox& from, const StridedBox& to);
+  BoxCopy(const StridedBox& from, const StridedBox& to, Stores stores = Stores::kCached);
 
   std::size_t bytes() const { return bytes_; }
   std::size_t runs() const { return bytes_ == 0 ? 0 : bytes_ / run_; }
@@ -63,6 +67,7 @@ class BoxCopy {
   std::size_t run_;  // bytes that are contiguous in both boxes
   std::vector<Loop> loops_;
   Kernel kernel_;
+  bool streams_;
 };
 
 void fill_with_zeros(std::byte* array, const StridedBox& box);
@@ -77,7 +82,7 @@ class PackedBoxes {
     BoxCopy unpack;
   };
 
-  void append(std::size_t array, const StridedBox& box);
+  void append(std::size_t array, const StridedBox& box, Stores unpacking = Stores::kCached);
 
   std::size_t bytes() const { return bytes_; }
   std::size_t runs() const { return runs_; }  // of contiguous bytes in the arrays

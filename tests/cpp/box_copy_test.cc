@@ -63,15 +63,18 @@ TEST_F(BoxCopyTest, CopiesTheBoxAndNothingElse) {
   for (int element_bytes = 1; element_bytes <= 300; ++element_bytes) {
     const std::vector<int> counts = random_counts();
     const Array from = random_array(counts, element_bytes % 140 + 1);
-    Array to = random_array(counts, element_bytes % 140 + 1);
+    const Array to = random_array(counts, element_bytes % 140 + 1);
     Bytes expected = to.bytes;
     const auto sources = addresses(from.box);
     const auto targets = addresses(to.box);
     for (std::size_t byte = 0; byte < sources.size(); ++byte) {
       expected[targets[byte]] = from.bytes[sources[byte]];
     }
-    BoxCopy(from.box, to.box)(from.bytes.data(), to.bytes.data());
-    ASSERT_EQ(to.bytes, expected);
+    for (const Stores stores : {Stores::kCached, Stores::kStreamed}) {
+      Bytes found = to.bytes;
+      BoxCopy(from.box, to.box, stores)(from.bytes.data(), found.data());
+      ASSERT_EQ(found, expected);
+    }
   }
 }
 
@@ -95,8 +98,8 @@ TEST_F(BoxCopyTest, PacksAndUnpacksInPiecesOfAnySize) {
     std::vector<const std::byte*> sources;
     std::vector<std::byte*> targets;
     for (std::size_t index = 0; index < kArrays; ++index) {
-      const Array array = random_array(random_counts(), between(1, 16));
-      boxes.append(index, array.box);
+      const Array array = random_array(random_counts(), between(1, trial % 4 == 0 ? 150 : 16));
+      boxes.append(index, array.box, index == 0 ? Stores::kCached : Stores::kStreamed);
       originals[index] = wiped[index] = array.bytes;
       for (const std::size_t address : addresses(array.box)) {
         message.push_back(array.bytes[address]);

@@ -123,6 +123,12 @@ def test_blocks_of_many_tiles_on_several_threads():
         check([(jm.FFT(jm.Decomposition(*d), real), (), False) for *d, real in shapes])
 
 
+@pytest.mark.skipif(N not in (2, 3), reason="one rank exchanges nothing, and four take long")
+def test_blocks_that_outgrow_the_cache():
+    with jm.options(fft_threads=1):
+        check([(jm.FFT(jm.Decomposition((72 * N, 101, 150), SLABS), real=True), (), False)])
+
+
 @pytest.mark.parametrize("shape", [(16, 12, 8), (15, 12, 9)])
 def test_real_double_precision(shape, x64):
     fft = jm.FFT(d := jm.Decomposition(shape, PENCILS), real=True)
