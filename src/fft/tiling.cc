@@ -1,6 +1,7 @@
 #include "fft/tiling.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "base/bytes.h"
@@ -22,14 +23,20 @@ Indices tile_shape(Indices shape, std::span<const int> axes, Index cells) {
     const Index granule = lines >= 4 * kLanes ? 1 : kLanes / std::gcd(lines, kLanes);
     const Index tiles = divide_up(shape[axis], std::max<Index>((cells + slice / 4) / slice, 1));
     const Index even = divide_up(shape[axis], tiles);
-    shape[axis] =
-        std::min<Index>(shape[axis], even == 1 && lines >= kLanes ? 1 : round_up(even, granule));
+    const Index length = even == 1 && lines >= kLanes ? 1 : round_up(even, granule);
+    const Index least = axis + 1 == std::ssize(shape) ? shortest_row(shape[axis]) : 1;
+    shape[axis] = std::clamp(length, least, shape[axis]);
     if (shape[axis] > 1 || 2 * slice / 3 <= cells) break;
   }
   return shape;
 }
 
 }  // namespace
+
+Index shortest_row(Index block_row) {
+  return static_cast<Index>(
+      std::bit_floor<std::size_t>(std::clamp<Index>(block_row / 4, 1, kLanes)));
+}
 
 std::vector<Box> cut_into_tiles(const Indices& shape, std::span<const int> axes, Index cells) {
   if (product(shape) == 0) return {};

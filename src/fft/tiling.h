@@ -10,6 +10,10 @@
 
 namespace jaxmpi::fft {
 
+// The fewest cells that a tile takes of each row. Short rows use only a part of the cache lines
+// that they fetch, but a tile should stay within a quarter of the block.
+Index shortest_row(Index block_row);
+
 // Boxes of about `cells` cells that cover `shape` and are whole along `axes`, in row-major order.
 std::vector<Box> cut_into_tiles(const Indices& shape, std::span<const int> axes, Index cells);
 

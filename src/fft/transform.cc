@@ -9,6 +9,7 @@
 #include "base/cache.h"
 #include "base/pipeline.h"
 #include "fft/route.h"
+#include "fft/tiling.h"
 
 namespace jaxmpi::fft {
 namespace {
@@ -29,7 +30,8 @@ Decomposition with_batch(const Decomposition& layout, Index batch) {
 // Cuts the stage that ends a transform, which needs no exchange to do so, into cache-sized ones.
 std::vector<Stage> cut_stage(const Stage& stage, Index cell_bytes) {
   std::vector<Stage> parts{{stage.before, {}, stage.after}};
-  Index bytes = cell_bytes;
+  const bool has_whole_rows = std::ranges::contains(stage.axes, std::ssize(stage.after.axes()) - 1);
+  Index bytes = cell_bytes * (has_whole_rows ? 1 : shortest_row(largest_block(stage.after).back()));
   for (const int axis : stage.axes) {
     const Index length = stage.after.axes()[axis].length();
     bytes *= length;

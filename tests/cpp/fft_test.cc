@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "fft/builtin_engine.h"
 #include "fft/route.h"
+#include "fft/tiling.h"
 #include "fft/transform.h"
 
 namespace jaxmpi::fft {
@@ -135,6 +136,14 @@ TEST(Route, GoesStraightToAGivenGrid) {
   EXPECT_EQ(grids_on_route(cube, {2, 2, 1}, true, {2, 2, 1}).size(), 3U);
 }
 
+TEST(Tiling, PlanesAcrossRowsTakeWholeCacheLinesOfThem) {
+  const std::array axes{0, 1};
+  for (const auto& [block_row, tile_row] : {std::pair{128, 16}, {40, 8}, {3, 1}}) {
+    EXPECT_EQ(cut_into_tiles({256, 256, block_row}, axes, 1 << 14).front().shape,
+              (Indices{256, 256, tile_row}));
+  }
+}
+
 TEST(Transform, NeedsLittleMoreThanABlockOfWorkspace) {
   for (const Grid& grid : {Grid{1, 1, 1}, Grid{2, 1, 1}, Grid{2, 2, 1}, Grid{2, 2, 2}}) {
     for (const int flags : {0, 1, 2, 3}) {
@@ -143,7 +152,8 @@ TEST(Transform, NeedsLittleMoreThanABlockOfWorkspace) {
                                  .real = flags % 2 == 1,
                                  .inverse = flags / 2 == 1},
                                 0);
-      const double blocks = grid[2] == 1 ? 0.06 : 1.1;
+      // Pencils' modes are split along the last axis, so their tiles hold several planes.
+      const double blocks = grid[2] > 1 ? 1.1 : grid[1] > 1 ? 0.55 : 0.06;
       EXPECT_LT(transform.workspace_bytes(), blocks * transform.output_bytes()) << flags;
     }
   }
