@@ -25,8 +25,9 @@ class Prefetcher {
   Prefetcher(std::span<const Rows> rows, const Memories& memories, Index values)
       : rows_(rows), memories_(memories) {
     // A row that starts within a cache line reaches into one more.
-    for (const Rows& some : rows) lines_per_value_ += some.count * (some.bytes / kCacheLine + 1);
-    lines_per_value_ /= std::max<Index>(values, 1);
+    std::size_t lines = 0;
+    for (const Rows& some : rows) lines += some.count * (some.bytes / kCacheLine + 1);
+    lines_per_value_ = static_cast<double>(lines) / std::max<Index>(values, 1);
   }
 
   Cursor& cursor() { return cursor_; }
