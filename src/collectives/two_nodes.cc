@@ -54,11 +54,11 @@ void swap_pieces(Turn& turn, const Node& node, Cut cut, std::span<const std::byt
 // Which cut is quicker depends on the network, so the leaders time `swap(cut)` now and then. They
 // add up their times, and so choose alike.
 template <class Swap>
-void with_quicker_cut(Turn& turn, const Node& node, std::size_t bytes, Swap swap) {
+void with_quicker_cut(Turn& turn, const Node& node, std::size_t bytes, Cut usual, Swap swap) {
   if (bytes <= kShortCut.piece_bytes) return swap(kShortCut);
   SwapChoice& choice = turn.swap_choice(bytes);
   const Clock::time_point start = Clock::now();
-  swap(choice.takes_other_way() ? kShortCut : kLongCut);
+  swap(choice.takes_other_way() ? kShortCut : usual);
   choice.finish_turn([&] {
     const std::int64_t ours = std::chrono::nanoseconds(Clock::now() - start).count();
     std::int64_t theirs = 0;
@@ -71,7 +71,7 @@ void with_quicker_cut(Turn& turn, const Node& node, std::size_t bytes, Swap swap
 // Pieces arrive in a buffer that stays in cache, so `use(range, piece)` may overwrite ours.
 template <class Use>
 void swap_through_window(Turn& turn, const Node& node, std::span<const std::byte> ours, Use use) {
-  with_quicker_cut(turn, node, ours.size(), [&](Cut cut) {
+  with_quicker_cut(turn, node, ours.size(), kLongCut, [&](Cut cut) {
     Buffer buffer;
     std::byte* window = buffer.reserve(std::min(ours.size(), cut.window_bytes()));
     const auto room = [&](Range range) { return window + range.begin % cut.window_bytes(); };
@@ -101,7 +101,9 @@ void swap_with_other_node(Turn& turn, const Node& node, std::span<const std::byt
       cache::copy(room(range), piece, range.size());
     });
   }
-  with_quicker_cut(turn, node, std::max(ours.size(), theirs.size()), [&](Cut cut) {
+  const std::size_t bytes = std::max(ours.size(), theirs.size());
+  const Cut usual{mpi::piece_bytes(bytes, /*is_answered=*/false), mpi::kLongPiecesInFlight};
+  with_quicker_cut(turn, node, bytes, usual, [&](Cut cut) {
     swap_pieces(turn, node, cut, ours, theirs.size(), room, [](Range) {});
   });
 }

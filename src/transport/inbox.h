@@ -27,9 +27,10 @@ struct Claim {
   bool is_complete() const { return !letter.empty() && letter.front().is_complete(); }
 };
 
-// Whether a letter holds all of a longer message. That saves an MPI call, which over TCP is a
-// system call, and costs each end a copy. Only the sender is timed, so it must gain clearly.
-using LetterChoice = Choice<5, 90>;
+// Whether a message that its letter could hold goes as a parcel. That spares each end a copy, and
+// costs an MPI call. Over TCP, the receiver pays more for that call than the sender, who alone is
+// timed. So the parcel must gain clearly.
+using ParcelChoice = Choice<5, 70, 2>;
 
 class Inbox {
  public:
@@ -71,7 +72,7 @@ class Inbox {
   // Empty if the spool is full, `reader` cannot see it, or the lane is quicker.
   spool::Block copy_to_spool(int reader, const Payload& payload);
 
-  LetterChoice& letter_choice(std::size_t bytes) { return letter_choices_[std::bit_width(bytes)]; }
+  ParcelChoice& parcel_choice(std::size_t bytes) { return parcel_choices_[std::bit_width(bytes)]; }
 
   // The memory of the last letter that a blocking call sent.
   Buffer& spare_letter() { return spare_letter_; }
@@ -108,7 +109,7 @@ class Inbox {
   Communicator& communicator_;
   std::optional<Lane> lane_;
   ChunkWriter<90> spool_writer_;
-  std::array<LetterChoice, std::bit_width(kLongestLetterBytes) + 1> letter_choices_;
+  std::array<ParcelChoice, std::bit_width(kLongestLetterBytes) + 1> parcel_choices_;
   std::list<Letter> shelf_;
   std::vector<Claim*> claims_;    // that no letter has matched
   std::vector<Letter*> filling_;  // by lane index: the letter whose rest is still arriving

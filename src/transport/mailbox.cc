@@ -12,7 +12,7 @@ Mailbox::Mailbox(Communicator& communicator, std::optional<Lane> lane)
     : inbox_(communicator, std::move(lane)), lane_was_full_(communicator.topology().node_size()) {}
 
 SwapChoice* Mailbox::choice_of_pieces(int peer, std::size_t bytes) {
-  const bool matters = bytes > mpi::kShortPieceBytes && bytes <= mpi::kMostInShortPieces &&
+  const bool matters = bytes > mpi::kShortPieceBytes && bytes <= mpi::kMostInOnePiece &&
                        peer != kNobody && inbox_.communicator().lane_index(peer) < 0;
   return matters ? &piece_choices_[{peer, bytes}] : nullptr;
 }

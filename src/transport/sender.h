@@ -161,9 +161,9 @@ class Sender {
     if (bytes <= kShortLetterBytes) return send_in_letter();
     const std::size_t longest = std::min(kLongestLetterBytes, settings.mpi_message_bytes.load());
     if (bytes > longest || !is_remote) return send_in_parcel(is_remote);
-    LetterChoice& choice = inbox_.letter_choice(bytes);
+    ParcelChoice& choice = inbox_.parcel_choice(bytes);
     const std::uint64_t start = ticks();
-    choice.takes_other_way() ? send_in_letter() : send_in_parcel(is_remote);
+    choice.takes_other_way() ? send_in_parcel(is_remote) : send_in_letter();
     choice.finish_turn([&] { return ticks() - start; });
   }
 
