@@ -151,6 +151,15 @@ class BoxExchange::Copier : public Packer {
     owner_.incoming_[receive].unpack(targets_, offset, piece);
   }
 
+  const std::byte* sent_from(std::size_t send) const override {
+    return owner_.outgoing_[send].only_run(sources_);
+  }
+
+  std::byte* received_at(std::size_t receive) const override {
+    const bool copies = owner_.delivery_ == Delivery::kCopy;
+    return copies ? owner_.incoming_[receive].only_run(targets_) : nullptr;
+  }
+
   void meanwhile() override {
     for (const auto& [field, copy] : owner_.local_copies_) copy(sources_[field], targets_[field]);
   }

@@ -87,6 +87,12 @@ class PackedBoxes {
   std::size_t bytes() const { return bytes_; }
   std::size_t runs() const { return runs_; }  // of contiguous bytes in the arrays
 
+  // Where the message lies in one of the arrays, or null if it is not one run.
+  template <class Byte>
+  Byte* only_run(std::span<Byte* const> arrays) const {
+    return runs_ == 1 ? arrays[parts_[0].array] + parts_[0].pack.from_offset() : nullptr;
+  }
+
   // `piece` is the stretch of the message that starts at `offset`.
   void pack(std::span<const std::byte* const> arrays, std::size_t offset,
             std::span<std::byte> piece) const;

@@ -11,7 +11,7 @@
 namespace jaxmpi {
 namespace {
 
-// Through MPI, a piece follows the call's label, and one is packed while another travels.
+// Through MPI, the first piece follows the call's label, and one is packed while another travels.
 constexpr std::size_t kHeaderBytes = 16;
 
 struct Stream {
@@ -20,6 +20,7 @@ struct Stream {
   int lane_index;
   bool sending;
   bool scattered;
+  bool is_one_run;  // in the caller's arrays
   Range whole;
   std::size_t step;
   std::size_t pieces = whole.piece_count(step);
@@ -30,11 +31,14 @@ struct Stream {
   std::byte* staging = nullptr;
   std::array<mpi::Request, mpi::kShortPiecesInFlight> requests{};
 
+  bool is_direct(std::size_t piece) const { return is_one_run && piece > 0; }
   std::size_t stride() const { return kHeaderBytes + round_up(whole.piece(0, step).size(), 16); }
   std::size_t staging_bytes() const {
     return lane_index >= 0 ? 0 : stride() * std::min(pieces, in_flight);
   }
-  std::byte* staged(std::size_t piece) const { return staging + piece % in_flight * stride(); }
+  std::byte* staged(std::size_t piece) const {
+    return staging + piece % in_flight * stride() + kHeaderBytes;
+  }
 };
 
 std::size_t mpi_step(const Transfer& transfer, std::span<const Transfer> other_way) {
@@ -107,36 +111,38 @@ class Exchange {
 
   bool start_through_mpi(Stream& stream) {
     if (stream.started == std::min(stream.pieces, stream.finished + stream.in_flight)) return false;
-    const Range range = stream.whole.piece(stream.started, stream.step);
-    std::byte* staged = stream.staged(stream.started);
-    void* request = stream.requests[stream.started++ % stream.in_flight].start();
-    const auto start = [&](const auto& function) {
-      function(staged, static_cast<int>(kHeaderBytes + range.size()), mpi::library().byte(),
+    const std::size_t piece = stream.started++;
+    const Range range = stream.whole.piece(piece, stream.step);
+    const std::size_t header = piece == 0 ? kHeaderBytes : 0;
+    const auto start = [&](const auto& function, auto* data) {
+      function(data - header, static_cast<int>(header + range.size()), mpi::library().byte(),
                stream.peer, Communicator::exchange_tag(turn_.label()), communicator_.everyone(),
-               request);
+               stream.requests[piece % stream.in_flight].start());
     };
-    if (stream.sending) {
-      const std::array<std::uint64_t, 2> header{turn_.label(), 0};
-      std::memcpy(staged, header.data(), kHeaderBytes);
-      packer_.pack(stream.index, range.begin, {staged + kHeaderBytes, range.size()});
-      start(mpi::library().isend);
+    const std::size_t index = stream.index;
+    if (stream.is_direct(piece)) {
+      turn_.lend_arrays();
+      stream.sending ? start(mpi::library().isend, packer_.sent_from(index) + range.begin)
+                     : start(mpi::library().irecv, packer_.received_at(index) + range.begin);
+    } else if (std::byte* staged = stream.staged(piece); stream.sending) {
+      const std::array<std::uint64_t, 2> label{turn_.label(), 0};
+      std::memcpy(staged - header, label.data(), header);
+      packer_.pack(index, range.begin, {staged, range.size()});
+      start(mpi::library().isend, staged);
     } else {
-      start(mpi::library().irecv);
+      start(mpi::library().irecv, staged);
     }
     return true;
   }
 
   bool finish_through_mpi(Stream& stream) {
     if (!stream.requests[stream.finished % stream.in_flight].done()) return false;
-    if (!stream.sending) {
-      const Range range = stream.whole.piece(stream.finished, stream.step);
-      const std::byte* staged = stream.staged(stream.finished);
-      std::uint64_t label = 0;
-      std::memcpy(&label, staged, sizeof label);
-      turn_.expect_label(stream.peer, label);
-      packer_.unpack(stream.index, range.begin, {staged + kHeaderBytes, range.size()});
-    }
-    ++stream.finished;
+    const std::size_t piece = stream.finished++;
+    if (stream.sending || stream.is_direct(piece)) return true;
+    const Range range = stream.whole.piece(piece, stream.step);
+    const std::byte* staged = stream.staged(piece);
+    if (piece == 0) turn_.expect_label(stream.peer, read_as<std::uint64_t>(staged - kHeaderBytes));
+    packer_.unpack(stream.index, range.begin, {staged, range.size()});
     return true;
   }
 
@@ -163,7 +169,10 @@ void exchange(Turn& turn, std::span<const Transfer> sends, std::span<const Trans
       const std::size_t step = lane_index < 0
                                    ? mpi_step(transfers[index], sending ? receives : sends)
                                    : std::min(largest_piece, communicator.lane().chunk_bytes());
-      streams.push_back({index, peer, lane_index, sending, scattered, {0, bytes}, step});
+      const bool is_one_run = lane_index < 0 && (sending ? packer.sent_from(index)
+                                                         : packer.received_at(index)) != nullptr;
+      streams.push_back(
+          {index, peer, lane_index, sending, scattered, is_one_run, {0, bytes}, step});
       staging_bytes += streams.back().staging_bytes();
     }
   }

@@ -27,6 +27,10 @@ class Packer {
                       std::span<const std::byte> piece) = 0;
   // Called once, when the first pieces are on their way and before any is unpacked.
   virtual void meanwhile() {}
+  // Where a message lies, if it is one run of the caller's memory. MPI then reads or writes it
+  // there, and only its first piece is packed or unpacked.
+  virtual const std::byte* sent_from(std::size_t /*send*/) const { return nullptr; }
+  virtual std::byte* received_at(std::size_t /*receive*/) const { return nullptr; }
 
  protected:
   ~Packer() = default;

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
+#include <format>
+#include <string>
 #include <thread>
 #include <utility>
 
@@ -17,6 +20,13 @@ constexpr std::uint64_t kSpins = 1000;
 constexpr std::uint64_t kYieldsPerCheck = 8;
 constexpr std::chrono::milliseconds kYieldTime{50};
 constexpr std::chrono::milliseconds kLongestSleep{1};
+
+// In place of an exception, after which MPI would use arrays that have been freed.
+[[noreturn]] void end_job(const std::string& reason, int status) {
+  if (Watch* watch = Watch::get()) watch->take_floor();
+  std::fprintf(stderr, "jaxmpi: %s\n", reason.c_str());
+  abort_job(status);
+}
 
 }  // namespace
 
@@ -72,17 +82,17 @@ void Turn::disagree(int peer) {
   if (Watch* watch = Watch::get(); watch != nullptr && group.members[peer] >= 0) {
     watch->dispute(group, group.members[peer]);
   }
+  const std::string reason = std::format(
+      "rank {} is in another call than rank {}, or gave other arguments, shapes or dtypes", peer,
+      rank());
+  if (arrays_are_lent_ && communicator_.has_mpi()) end_job(reason, EXIT_FAILURE);
   communicator_.unusable_because_ = "the ranks of this communicator have disagreed on a call";
-  fail("rank ", peer, " is in another call than rank ", rank(),
-       ", or gave other arguments, shapes or dtypes");
+  fail(reason);
 }
 
 void Turn::abandon() {
-  if (arrays_are_lent_) {
-    if (Watch* watch = Watch::get()) watch->take_floor();
-    std::fprintf(stderr, "jaxmpi: KeyboardInterrupt in %s\n", site_at(site()).text().c_str());
-    abort_job(kInterruptedStatus);
-  }
+  if (arrays_are_lent_)
+    end_job("KeyboardInterrupt in " + site_at(site()).text(), kInterruptedStatus);
   communicator_.unusable_because_ = "an earlier call on this communicator was interrupted";
   fail("interrupted while waiting");
 }

@@ -46,6 +46,16 @@ class RowPacker final : public Packer {
                     });
   }
 
+  const std::byte* sent_from(std::size_t send) const override {
+    if (columns_.size() != 1 || from_.order != nullptr) return nullptr;
+    return columns_[0].input + from_.others[send].rows.begin * columns_[0].row_bytes;
+  }
+
+  std::byte* received_at(std::size_t receive) const override {
+    if (columns_.size() != 1 || to_.order != nullptr) return nullptr;
+    return columns_[0].output + to_.others[receive].rows.begin * columns_[0].row_bytes;
+  }
+
   void meanwhile() override {
     for (const Column& column : columns_) {
       const Range bytes{0, from_.own.size() * column.row_bytes};

@@ -174,6 +174,25 @@ def test_messages_of_many_pieces():
     assert_array_equal(folded, (whole * mirrors.reshape(d.shape))[d.slices])
 
 
+def test_whole_planes_go_through_mpi_from_where_they_lie():
+    d = jm.Decomposition((5 * N, 37, 61), (0, 1, 1), node_local=False)
+    other = jm.Decomposition(d.shape, (1, 0, 1), node_local=False)
+    whole, width = numbered(d.shape, np.int32), (2, 0, 0)
+
+    @jm.jit
+    def run(x):
+        moved = jm.redistribute(x, d, other)
+        padded = d.update_halo(jnp.pad(x, [(size, size) for size in width]), width)
+        return moved, jm.redistribute(moved, other, d), padded, d.fold_halo(padded, width)
+
+    with jm.options(mpi_message_bytes=4096):
+        moved, back, padded, folded = run(whole[d.slices])
+    assert_array_equal(moved, whole[other.slices])
+    assert_array_equal(back, whole[d.slices])
+    assert_array_equal(padded, padded_block(whole, d, width))
+    assert_array_equal(folded, whole[d.slices] * np.array([2, 2, 1, 2, 2])[:, None, None])
+
+
 def test_a_pytree_of_every_kind_of_dtype_moves_exactly():
     d, other = jm.Decomposition((5, 7), (0, 1)), jm.Decomposition((5, 7), (1, 0))
     random = np.random.default_rng(0)

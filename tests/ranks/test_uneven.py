@@ -130,6 +130,23 @@ def test_known_counts(counts):
             assert_same(found, (whole, *gathered, part, part))
 
 
+@pytest.mark.parametrize("piece_bytes", [4096, 1 << 23])
+def test_rows_of_a_single_array_go_through_mpi_from_where_they_lie(piece_bytes):
+    counts = tuple(20_011 * (1 + rank % 3) for rank in range(N))
+    whole = random_array((sum(counts), 7), np.float32, 0)
+    part = whole[own_rows(counts)]
+
+    @jm.jit
+    def exchange(part, whole, dest):
+        routed, _ = jm.route(part, dest, capacity=max(counts))
+        return jm.gatherv(part, counts, LAST), jm.scatterv(whole, counts, 0), routed
+
+    with jm.options(node_local=False, mpi_message_bytes=piece_bytes):
+        found = exchange(part, whole, np.full(len(part), RIGHT))
+        from_left = joined([np.split(whole, np.cumsum(counts))[(R - 1) % N]], max(counts))
+        assert_same(found, (whole if R == LAST else whole[:0], part, from_left))
+
+
 def test_eager_calls_take_lists_keys_and_shapes_that_differ_between_ranks():
     keys = jax.random.split(jax.random.key(0), sum(UNEVEN))
     data = np.asarray(jax.random.key_data(keys))
