@@ -229,7 +229,7 @@ def ffts() -> Results:
 
 
 def global_arrays() -> Results:
-    """The limit of an FFT is that of the rank-local interface."""
+    """The limit only adds 1 to the array. That of an FFT on ranks is the rank-local interface."""
     jm.init_distributed()
     theirs, ours = map(importlib.import_module, ("jaxdecomp", "jaxmpi.compat.jaxdecomp"))
     devices = np.reshape(jax.devices(), (2, -1))
@@ -251,6 +251,7 @@ def global_arrays() -> Results:
             for way in ("jm.jit", "jax.jit", "eager") if OPTIONS["only"] in case else ():
                 form_of = partial(Form, feeds_back=False)  # results are split in another way
                 forms = {"jaxmpi": form_of(own, x, True), "peer": form_of(peer, x)}
+                forms["limit"] = form_of(lambda x: x + 1, x)
                 if own is jm.sharded.fftn and RANKS > 1:
                     fft = jm.FFT(jm.Decomposition(x.shape, (0, 1, 1)))
                     forms["limit"] = form_of(fft.forward, x.addressable_data(0), True)

@@ -7,7 +7,7 @@ from jaxmpi._axes import Shape
 from jaxmpi._decomposition import redistribute
 from jaxmpi._operation import Type
 from jaxmpi.compat.jaxdecomp._constants import check_backend, config
-from jaxmpi.compat.jaxdecomp._pencils import LEFT, RIGHT, UNCHANGED, with_batch
+from jaxmpi.compat.jaxdecomp._pencils import LEFT, RIGHT, UNCHANGED, turned, with_batch
 from jaxmpi.compat.jaxdecomp._rotation import rotated
 from jaxmpi.sharded._blocks import Blocks, find_route
 from jaxmpi.sharded._dispatch import dispatch
@@ -32,13 +32,17 @@ class _Reshard(GlobalOperation):
 
 def _transpose(x: Any, placement: Placement, order: Shape, swap: Shape) -> Any:
     """Permuted results always bring the whole axis last, so `order` says which one is freed."""
+    before = after = UNCHANGED
     if config.transpose_axis_contiguous:
-        swap = _SWAP_02 if order == LEFT else _SWAP_12
+        # Either way, the exchange then cuts or joins the first axis, whose parts are contiguous.
+        before, after = (RIGHT, UNCHANGED) if order == RIGHT else (UNCHANGED, LEFT)
+        swap = _SWAP_02
     mesh, spec, is_certain = placement
+    spec, exchanged = turned(spec, before), Type(turned(x.shape, before), x.dtype)
     carriers = with_batch(swap, x.ndim)
-    specs = (spec, fitted(mesh, carried(spec, carriers), x.shape)) if is_certain else None
-    call = GlobalCall(_Reshard(Type.of(x), Type.of(x)), mesh, carriers, specs)
-    return bind(x, rotated(call, UNCHANGED, order) if config.transpose_axis_contiguous else call)
+    specs = (spec, fitted(mesh, carried(spec, carriers), exchanged.shape)) if is_certain else None
+    call = GlobalCall(_Reshard(exchanged, exchanged), mesh, carriers, specs)
+    return bind(x, rotated(call, before, after) if config.transpose_axis_contiguous else call)
 
 
 def transposeXtoY(x: Any, backend: str = "jax") -> Any:
