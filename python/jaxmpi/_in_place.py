@@ -48,19 +48,22 @@ def _is_free_to_write(value: Any) -> bool:
     return "tf.aliasing_output" in attributes or "jax.buffer_donor" in attributes
 
 
+def is_spent(index: int, value: Any) -> bool:
+    """For a lowering rule: whether nothing needs its operand at `index` afterwards."""
+    jaxpr, eqn, _ = _jax.lowering_state()
+    return (
+        _is_free_to_write(value)
+        and isinstance(eqn.invars[index], core.Var)
+        and _last_readers(jaxpr, eqn.primitive).get(eqn.invars[index]) == (id(eqn), index)
+    )
+
+
 def leaves_to_overwrite(call: Call, leaves: Sequence[Any], types: Types) -> list[int]:
     """For the lowering rule of `call`, whose leaves have these values."""
     operation = call.operation
     possible = [index for index, can in enumerate(operation.in_place(types)) if can]
     if not possible or operation.must_be_in_place():
         return possible
-    jaxpr, eqn, _ = _jax.lowering_state()
-    readers = _last_readers(jaxpr, eqn.primitive)
     return [
-        index
-        for index in possible
-        if call.disposable[index]
-        and _is_free_to_write(leaves[index])
-        and isinstance(eqn.invars[index], core.Var)
-        and readers.get(eqn.invars[index]) == (id(eqn), index)
+        index for index in possible if call.disposable[index] and is_spent(index, leaves[index])
     ]

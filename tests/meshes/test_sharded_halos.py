@@ -1,6 +1,7 @@
 """jm.sharded's ghost cells, against indexing the whole array."""
 
 import os
+import re
 from functools import partial
 
 import jax
@@ -17,6 +18,7 @@ from global_arrays import (
     assert_equals,
     grid_of,
     make_mesh,
+    needs_ranks,
     noise,
     padded_shards,
     put,
@@ -54,6 +56,19 @@ def test_random_widths_walls_and_shardings(trial):
     wrap = (jm.jit, jax.jit, lambda function: function)[trial % 3]
     for index, (result, whole) in enumerate(zip(wrap(everything)(a), wanted, strict=True)):
         assert_equals(result, whole, f"{index} {widths} {periodic} {a.sharding}")
+
+
+@needs_ranks
+@pytest.mark.parametrize("explicit", [False, True])
+@pytest.mark.parametrize("donated", [(), (0,)])
+def test_update_halo_makes_xla_copy_no_block(explicit, donated):
+    x = noise((6 * DEVICES, 5))
+    a = put(x, make_mesh(PENCILS, explicit), ("x", "y"))
+    update = jm.jit(lambda a: jm.sharded.update_halo(a, (1, 0)), donate_argnums=donated)
+    compiled = update.lower(a).compile()
+    assert not re.search(r"\[6,5\]\S* copy\(", compiled.as_text())
+    inner = x.reshape(DEVICES, 6, 5)[:, 1:-1].reshape(-1, 5)
+    assert_equals(compiled(a), padded_shards(inner, (DEVICES, 1), (1, 0), (True, True)))
 
 
 def test_update_halo_replaces_ghosts_but_not_those_past_a_wall():

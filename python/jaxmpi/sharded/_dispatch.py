@@ -14,7 +14,8 @@ def _apply(array: Any, function: Callable[..., Any], placement: Placement, stati
     return function(array, placement, *static)
 
 
-_compiled = jit(_apply, static_argnums=(1, 2, 3))
+# Inlined under a trace, where a call can then see whether its operand lives on.
+_compiled = jit(_apply, static_argnums=(1, 2, 3), inline=True)
 
 
 def dispatch(function: Callable[..., Any], tree: Any, *static: Hashable) -> Any:

@@ -1,6 +1,7 @@
 """The primitive for global arrays. Only when it is lowered are the devices behind a mesh known."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -13,6 +14,7 @@ from jaxmpi import _jax
 from jaxmpi._checkpoint import split_equation
 from jaxmpi._collectives import bcast
 from jaxmpi._distributed import alone, spans_the_ranks
+from jaxmpi._in_place import is_spent
 from jaxmpi._jax import COMMUNICATION, ad, batching, core, mlir, pe
 from jaxmpi._operation import Type
 from jaxmpi._sealing import sealed
@@ -120,15 +122,18 @@ def _in_common(mesh: Mesh, specs: tuple[Spec, Spec]) -> tuple[Spec, Spec]:
     return only(names, specs[0]), only(names, specs[1])
 
 
-def _mapped(call: GlobalCall, mesh: Mesh, given: Spec, x: Any) -> Any:
+def _mapped(call: GlobalCall, mesh: Mesh, given: Spec, x: Any, spent: bool) -> Any:
     specs = _in_common(mesh, call.specs_for(given))
-    return jax.shard_map(
-        lambda block: _on_blocks(call, mesh, specs, block),
+    source, target = map(partition_of, specs)
+    # A block that is also a result is not written over, so XLA need not copy it first.
+    y, _ = jax.shard_map(
+        lambda block: (_on_blocks(call, mesh, specs, block), None if spent else block),
         mesh=mesh.abstract_mesh,
-        in_specs=partition_of(specs[0]),
-        out_specs=partition_of(specs[1]),
+        in_specs=source,
+        out_specs=(target, source),
         check_vma=False,
     )(x)
+    return y
 
 
 def _stamp(ticket: Any) -> Any:
@@ -137,7 +142,7 @@ def _stamp(ticket: Any) -> Any:
     return bcast(ticket, comm=alone())
 
 
-def _partitioned(call: GlobalCall, mesh: Mesh, result: Any, x: Any) -> Any:
+def _partitioned(call: GlobalCall, mesh: Mesh, result: Any, x: Any, spent: bool) -> Any:
     """Waits until XLA has found out how `x` is split."""
     call = replace(call, mesh=call.mesh if _has_ranks(call) else mesh.abstract_mesh)
     has_ranks, has_x64 = _has_ranks(call), _jax.setting("enable_x64")
@@ -156,11 +161,15 @@ def _partitioned(call: GlobalCall, mesh: Mesh, result: Any, x: Any) -> Any:
         if call.assumption and specs[0] != given:
             raise ValueError(call.assumption.format(actual=partition_of(given)))
 
+        on_block: Any = partial(_on_blocks, call, mesh, specs)
+        if spent and has_ranks:  # calls write over a function's argument, but not a program's
+            on_block = jax.jit(on_block)
+
         def run(block: Any, ticket: Any) -> tuple[Any, Any]:
             stamp = _stamp if has_ranks else lambda ticket: ticket
             with jax.enable_x64(has_x64):  # XLA may call this from another thread
                 ticket = stamp(ticket)
-                return _on_blocks(call, mesh, specs, block), stamp(ticket)
+                return on_block(block), stamp(ticket)
 
         source, target = ((sharding(spec), sharding(())) for spec in specs)
         return mesh, sealed(run), target, source
@@ -205,6 +214,7 @@ def _lower(ctx: Any, operand: Any, *, call: GlobalCall) -> Any:
     (aval,), (result,) = ctx.avals_in, ctx.avals_out
     given = spec_of(aval.sharding.spec, aval.ndim)
     mesh = _mesh_of_program(ctx.module_context.axis_context, call)
+    spent = is_spent(0, operand)
 
     def function(x: Any) -> Any:
         if mesh is None:
@@ -214,8 +224,9 @@ def _lower(ctx: Any, operand: Any, *, call: GlobalCall) -> Any:
         unplaced -= set(names_in(call.specs[0] if call.specs else ()))
         is_open = call.assumption or not call.specs or (unplaced and x.ndim > len(call.carriers))
         if is_open:
-            return _partitioned(call, mesh, jax.ShapeDtypeStruct(result.shape, result.dtype), x)
-        return _mapped(call, mesh, given, x)
+            like = jax.ShapeDtypeStruct(result.shape, result.dtype)
+            return _partitioned(call, mesh, like, x, spent)
+        return _mapped(call, mesh, given, x, spent)
 
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh if mesh else AbstractMesh((), ())):
         plain = ctx.replace(avals_in=[core.ShapedArray(aval.shape, aval.dtype)])
