@@ -100,8 +100,7 @@ class Exchange {
     std::span<const std::byte> piece = message.data;
     if (stream.scattered) {
       const std::span<std::byte> room = private_room(piece.size());
-      const auto copy = lane.is_gift(stream.lane_index) ? +cache::take : +cache::copy;
-      copy(room.data(), piece.data(), piece.size());
+      lane.copy_for(stream.lane_index)(room.data(), piece.data(), piece.size());
       piece = room;
     }
     packer_.unpack(stream.index, stream.finished++ * stream.step, piece);

@@ -99,6 +99,9 @@ class Lane {
   // Whether the message that `peek` has given brings its chunk, for our next message to go into.
   bool is_gift(int peer) const { return peers_[peer].oldest->place.is_gift; }
 
+  // The quickest way to copy that message out.
+  auto copy_for(int peer) const { return is_gift(peer) ? +cache::take : +cache::copy; }
+
   // The chunk that `peek` has given, if it is now ours and can go on to `target`. Else null.
   std::byte* chunk_to_pass_on(int source, int target) {
     const Place place = peers_[source].oldest->place;

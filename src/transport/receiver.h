@@ -148,8 +148,7 @@ class Receiver {
     if (fits_ && !may_write(range.end, waiting)) return false;
     const std::optional<Run> run = fits_ && skipped_ == 0 ? payload_.only_run(range) : std::nullopt;
     if (!run || !sender_.relay(index, run->leaf.output_at(0, run->in_leaf), run->bytes)) {
-      const auto copy = inbox_.lane().is_gift(index) ? +cache::take : +cache::copy;
-      if (fits_) payload_.write(0, range, data.data(), copy);
+      if (fits_) payload_.write(0, range, data.data(), inbox_.lane().copy_for(index));
       inbox_.lane().release(index);
     }
     skipped_ = 0;
