@@ -131,8 +131,8 @@ void alltoall(Turn& turn, const Payload& payload) {
       .inputs = every_block(turn), .outputs = every_block(turn), .most = 2, .in_place = true};
   move_in_pieces(turn, payload, blocks, [&](Leaf piece) {
     Payload(piece).keep(turn.rank(), turn.rank(), {0, piece.bytes});
-    swap_with_other_node(turn, node, {piece.input_at(other, 0), piece.bytes},
-                         {piece.output_at(other, 0), piece.bytes});
+    trade_with_other_node(turn, node, {piece.input_at(other, 0), piece.bytes},
+                          piece.output_at(other, 0));
   });
 }
 

@@ -80,6 +80,14 @@ void swap_through_window(Turn& turn, const Node& node, std::span<const std::byte
   });
 }
 
+void swap_directly(Turn& turn, const Node& node, Cut usual, std::span<const std::byte> ours,
+                   std::span<std::byte> theirs) {
+  const auto room = [&](Range range) { return theirs.data() + range.begin; };
+  with_quicker_cut(turn, node, std::max(ours.size(), theirs.size()), usual, [&](Cut cut) {
+    swap_pieces(turn, node, cut, ours, theirs.size(), room, [](Range) {});
+  });
+}
+
 }  // namespace
 
 void fold_with_other_node(Turn& turn, const Node& node, const std::byte* sent, const Leaf& piece,
@@ -95,16 +103,18 @@ void fold_with_other_node(Turn& turn, const Node& node, const std::byte* sent, c
 
 void swap_with_other_node(Turn& turn, const Node& node, std::span<const std::byte> ours,
                           std::span<std::byte> theirs) {
-  const auto room = [&](Range range) { return theirs.data() + range.begin; };
-  if (ours.data() == theirs.data() && ours.size() == theirs.size()) {
-    return swap_through_window(turn, node, ours, [&](Range range, const std::byte* piece) {
-      cache::copy(room(range), piece, range.size());
-    });
-  }
   const std::size_t bytes = std::max(ours.size(), theirs.size());
   const Cut usual{mpi::piece_bytes(bytes, /*is_answered=*/false), mpi::kLongPiecesInFlight};
-  with_quicker_cut(turn, node, bytes, usual, [&](Cut cut) {
-    swap_pieces(turn, node, cut, ours, theirs.size(), room, [](Range) {});
+  swap_directly(turn, node, usual, ours, theirs);
+}
+
+void trade_with_other_node(Turn& turn, const Node& node, std::span<const std::byte> ours,
+                           std::byte* theirs) {
+  // The other leader may be working in place, so both keep to the window's cut.
+  if (ours.data() != theirs)
+    return swap_directly(turn, node, kLongCut, ours, {theirs, ours.size()});
+  swap_through_window(turn, node, ours, [&](Range range, const std::byte* piece) {
+    cache::copy(theirs + range.begin, piece, range.size());
   });
 }
 

@@ -13,8 +13,12 @@ namespace jaxmpi {
 void fold_with_other_node(Turn& turn, const Node& node, const std::byte* sent, const Leaf& piece,
                           Reduction reduction);
 
-// Either may be empty, and they may be the same memory.
+// Either may be empty. They do not overlap.
 void swap_with_other_node(Turn& turn, const Node& node, std::span<const std::byte> ours,
                           std::span<std::byte> theirs);
+
+// The same for equal sizes, where `theirs` may be the same memory as `ours`.
+void trade_with_other_node(Turn& turn, const Node& node, std::span<const std::byte> ours,
+                           std::byte* theirs);
 
 }  // namespace jaxmpi
