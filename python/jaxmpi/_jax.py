@@ -50,6 +50,9 @@ __all__ = [
 
 is_eager = core.trace_state_clean
 
+# For `jit(inline=...)`. In newer JAX, True inlines only while lowering.
+INLINE_WHILE_TRACING: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+
 
 class Communication(effects.Effect):
     """Keeps operations in program order, and alive when nothing reads their results."""

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxmpi import _jax
 from jaxmpi._sealing import jit
 from jaxmpi.sharded._specs import Placement, placement_of
 
@@ -15,7 +16,7 @@ def _apply(array: Any, function: Callable[..., Any], placement: Placement, stati
 
 
 # Inlined under a trace, where a call can then see whether its operand lives on.
-_compiled = jit(_apply, static_argnums=(1, 2, 3), inline=True)
+_compiled = jit(_apply, static_argnums=(1, 2, 3), inline=_jax.INLINE_WHILE_TRACING)
 
 
 def dispatch(function: Callable[..., Any], tree: Any, *static: Hashable) -> Any:
