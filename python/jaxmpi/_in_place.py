@@ -3,7 +3,7 @@
 That saves a loop a copy of its carry. But if the operand lives on, XLA must copy it first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from jaxmpi import _anchor, _jax
@@ -48,14 +48,17 @@ def _is_free_to_write(value: Any) -> bool:
     return "tf.aliasing_output" in attributes or "jax.buffer_donor" in attributes
 
 
-def is_spent(index: int, value: Any) -> bool:
-    """For a lowering rule: whether nothing needs its operand at `index` afterwards."""
+def spent_among(places: Iterable[int], operands: Sequence[Any]) -> list[int]:
+    """For a lowering rule: the places of those operands that nothing needs afterwards."""
     jaxpr, eqn, _ = _jax.lowering_state()
-    return (
-        _is_free_to_write(value)
+    readers = _last_readers(jaxpr, eqn.primitive)
+    return [
+        index
+        for index in places
+        if _is_free_to_write(operands[index])
         and isinstance(eqn.invars[index], core.Var)
-        and _last_readers(jaxpr, eqn.primitive).get(eqn.invars[index]) == (id(eqn), index)
-    )
+        and readers.get(eqn.invars[index]) == (id(eqn), index)
+    ]
 
 
 def leaves_to_overwrite(call: Call, leaves: Sequence[Any], types: Types) -> list[int]:
@@ -64,6 +67,4 @@ def leaves_to_overwrite(call: Call, leaves: Sequence[Any], types: Types) -> list
     possible = [index for index, can in enumerate(operation.in_place(types)) if can]
     if not possible or operation.must_be_in_place():
         return possible
-    return [
-        index for index in possible if call.disposable[index] and is_spent(index, leaves[index])
-    ]
+    return spent_among((index for index in possible if call.disposable[index]), leaves)

@@ -14,7 +14,7 @@ from jaxmpi import _jax
 from jaxmpi._checkpoint import split_equation
 from jaxmpi._collectives import bcast
 from jaxmpi._distributed import alone, spans_the_ranks
-from jaxmpi._in_place import is_spent
+from jaxmpi._in_place import spent_among
 from jaxmpi._jax import COMMUNICATION, ad, batching, core, mlir, pe
 from jaxmpi._operation import Type
 from jaxmpi._sealing import sealed
@@ -214,7 +214,7 @@ def _lower(ctx: Any, operand: Any, *, call: GlobalCall) -> Any:
     (aval,), (result,) = ctx.avals_in, ctx.avals_out
     given = spec_of(aval.sharding.spec, aval.ndim)
     mesh = _mesh_of_program(ctx.module_context.axis_context, call)
-    spent = is_spent(0, operand)
+    spent = bool(spent_among([0], [operand]))
 
     def function(x: Any) -> Any:
         if mesh is None:
