@@ -28,12 +28,21 @@ void write(const Column& column, const RowIndex* order, std::size_t first, Range
 // A message holds its rows of the first column, then those of the second, and so on.
 class RowPacker final : public Packer {
  public:
-  RowPacker(Columns columns, const Shares& from, const Shares& to)
-      : columns_(columns), from_(from), to_(to) {}
+  RowPacker(Columns columns, const Shares& from, const Shares& to, bool is_on_one_node)
+      : columns_(columns),
+        from_(from),
+        to_(to),
+        keeps_in_step_(is_on_one_node && from.order != nullptr && !from.others.empty()) {}
 
   void pack(std::size_t send, std::size_t offset, std::span<std::byte> piece) override {
     const Range rows = from_.others[send].rows;
     for_each_column(rows, offset, piece, [&](const Column& column, Range bytes, std::byte* to) {
+      if (keeps_in_step_ && send == 0) {
+        const auto own_row = [&](std::size_t at) {
+          return at / column.row_bytes * from_.own.size() / rows.size();
+        };
+        keep(column, {own_row(bytes.begin), own_row(bytes.end)});
+      }
       read(column, from_.order, rows.begin, bytes, to);
     });
   }
@@ -57,19 +66,23 @@ class RowPacker final : public Packer {
   }
 
   void meanwhile() override {
-    for (const Column& column : columns_) {
-      const Range bytes{0, from_.own.size() * column.row_bytes};
-      if (to_.order == nullptr) {
-        read(column, from_.order, from_.own.begin, bytes,
-             column.output + to_.own.begin * column.row_bytes);
-      } else {
-        write(column, to_.order, to_.own.begin, bytes,
-              column.input + from_.own.begin * column.row_bytes);
-      }
-    }
+    if (keeps_in_step_) return;
+    for (const Column& column : columns_) keep(column, {0, from_.own.size()});
   }
 
  private:
+  // Copies some of the rows that stay on this rank.
+  void keep(const Column& column, Range rows) const {
+    const Range bytes{0, rows.size() * column.row_bytes};
+    const std::size_t from = from_.own.begin + rows.begin;
+    const std::size_t to = to_.own.begin + rows.begin;
+    if (to_.order == nullptr) {
+      read(column, from_.order, from, bytes, column.output + to * column.row_bytes);
+    } else {
+      write(column, to_.order, to, bytes, column.input + from * column.row_bytes);
+    }
+  }
+
   template <class Byte, class Visit>
   void for_each_column(Range rows, std::size_t offset, std::span<Byte> piece, Visit visit) const {
     for (auto column = columns_.begin(); !piece.empty(); ++column) {
@@ -88,6 +101,9 @@ class RowPacker final : public Packer {
   Columns columns_;
   const Shares& from_;
   const Shares& to_;
+  // Rows that stay lie among those that leave. Copied at the pace of the first message, they leave
+  // its rows in cache. Between nodes, it is better to copy them while the messages travel.
+  bool keeps_in_step_;
 };
 
 }  // namespace
@@ -102,7 +118,7 @@ void move_rows(Turn& turn, Columns columns, const Shares& from, const Shares& to
       transfers.push_back({peer, rows.size() * row_bytes});
     }
   }
-  RowPacker packer(columns, from, to);
+  RowPacker packer(columns, from, to, turn.communicator().topology().node_count() == 1);
   const std::span<const Transfer> all(transfers);
   exchange(turn, all.first(from.others.size()), all.last(to.others.size()), packer);
 }
