@@ -11,6 +11,13 @@ namespace jaxmpi {
 template <unsigned kTrialTurns, unsigned kPercent, int kTrialsToSwitch = 1>
 class Choice {
  public:
+  // One that its first trial decides.
+  static Choice unsettled() {
+    Choice choice;
+    choice.lead_ = kTrialsToSwitch - 1;
+    return choice;
+  }
+
   bool is_on_trial() const { return turn_ < 2 * kTrialTurns; }
   bool takes_other_way() const {
     return is_on_trial() ? turn_ >= kTrialTurns : lead_ >= kTrialsToSwitch;

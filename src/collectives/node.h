@@ -95,7 +95,7 @@ class Node {
   void reduce(const Payload& payload, Fold fold, Ranks receivers);
 
  private:
-  static constexpr std::size_t kSmallestLoan = 256UZ << 10U;
+  static constexpr std::size_t kSmallestLoan = 64UZ << 10U;
 
   using Pieces = std::span<const std::byte*>;
 

@@ -55,8 +55,10 @@ void Node::move_by_choice(LendingChoice& choice, Ranks borrowers, Move move) {
 
 void Node::move_large(const Payload& payload, const Pattern& pattern) {
   const Leaf& leaf = payload.leaves()[0];
-  const bool may_lend = payload.leaves().size() == 1 && leaf.input != leaf.output &&
-                        is_everyone() && pattern.readers_of(rank_) > 0;
+  const bool is_root = pattern.sources.size() == 1 && pattern.sources.contains(rank_);
+  const bool keeps_input = leaf.input != leaf.output || (is_root && !pattern.block_per_target);
+  const bool may_lend =
+      payload.leaves().size() == 1 && keeps_input && is_everyone() && pattern.readers_of(rank_) > 0;
   LendingChoice* choice = may_lend ? turn_.lending_choice() : nullptr;
   if (choice == nullptr) return take_and_send(payload, pattern, /*sends=*/true);
 

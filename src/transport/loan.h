@@ -35,10 +35,13 @@ class LendingChoice {
   static constexpr float kRegretted = 1.25F;
   static constexpr unsigned kMostRegrets = 5;  // in a row
 
-  Choice<5, 100> by_work_;
+  // A loan needs both of these, on both ranks of a swap, so one noisy trial must not end it.
+  using Measure = Choice<5, 100, 2>;
+
+  Measure by_work_ = Measure::unsettled();
   // From call to call. Whatever next writes the array must take its lines back from the borrowers,
   // which can cost more than the loan saved.
-  Choice<5, 100> by_cycle_;
+  Measure by_cycle_ = Measure::unsettled();
   std::uint64_t last_tick_ = 0;
   unsigned regrets_ = 0;
 };

@@ -16,8 +16,8 @@ constexpr std::size_t kMostRequests = 16384;  // fewer than there are tags for p
 // The thread may share a core with the computation, so it looks in briefly and does not spin.
 constexpr std::chrono::microseconds kLookPeriod{200};
 // Looking in that often takes a tenth of a core. So each pause since a start is a little longer.
-constexpr std::chrono::microseconds kGrowthPerLook{20};
-constexpr int kLooksOfGrowth = 40;
+constexpr std::chrono::microseconds kGrowthPerLook{50};
+constexpr int kLooksOfGrowth = 16;
 // Spooled messages need no help.
 constexpr std::chrono::microseconds kQuietPeriodOnNode{2000};
 constexpr int kMostStepsInRound = 64;

@@ -51,6 +51,13 @@ TEST(LendingChoice, OnePauseChangesNothing) {
   EXPECT_EQ(program.loans_in(100, {100, 10}, {60, 10}), 100);
 }
 
+TEST(LendingChoice, OneNoisyTrialChangesNothing) {
+  Program program;
+  program.loans_in(300, {100, 10}, {60, 10});
+  program.loans_in(40, {100, 10}, {105, 10});  // with the third trial among them
+  EXPECT_EQ(program.loans_in(100, {100, 10}, {60, 10}), 100);
+}
+
 TEST(Choice, OneOddTrialDoesNotOverturnASettledChoice) {
   Choice<5, 90, 2> choice;
   const auto after_a_trial = [&choice](int other_cost) {

@@ -261,6 +261,26 @@ TEST(SharedMemory, ARankStopsLendingToOneThatDoesNotLendBack) {
   });
 }
 
+TEST(SharedMemory, TheRootOfABroadcastLendsEvenInPlace) {
+  if (!TrialLoan::ours().works()) GTEST_SKIP() << "this system forbids process_vm_readv";
+  constexpr std::size_t kCount = 70'001;
+  std::atomic<int> loans = 0;
+  on_threads(3, kChunkBytes, [&](Communicator& communicator) {
+    const int rank = communicator.rank();
+    std::mt19937 random(rank);
+    for (std::uint64_t call = 0; call < 15; ++call) {
+      dawdle(random);
+      Words words = words_of(3 * call + rank, kCount);
+      Leaf leaf = leaf_of(words, words, kCount);
+      Turn turn(communicator, {});
+      loans += turn.lending_choice()->lends() ? 1 : 0;
+      bcast(turn, Payload(leaf), 1);
+      EXPECT_EQ(words, words_of(3 * call + 1, kCount)) << "call " << call;
+    }
+  });
+  EXPECT_EQ(loans, 5);
+}
+
 TEST(SharedMemory, TheRootOfAGatherLendsItsResult) {
   if (!TrialLoan::ours().works()) GTEST_SKIP() << "this system forbids process_vm_writev";
   constexpr std::size_t kCount = 70'001;
