@@ -100,11 +100,11 @@ inline const bool kIsIntel = [] {
 inline constexpr std::size_t kTakingStep = 1024;
 
 template <class Read>
-void take_in_steps(const std::byte* data, std::size_t bytes, Read read) {
+void take_in_steps(const std::byte* data, std::size_t bytes, Read read, bool fetches = kIsIntel) {
   std::size_t at = 0;
   std::size_t step = kTakingStep;
   asm("" : "+r"(step));  // or a copy would become a string instruction, which is slow to start
-  for (; kIsIntel && at + step < bytes; at += step) {
+  for (; fetches && at + step < bytes; at += step) {
     fetch_for_writing(data + at + step, std::min(step, bytes - at - step));
     read(at, step);
   }

@@ -36,6 +36,20 @@ TEST(Cache, CopiesExactlyAtEveryDistanceWithinAPage) {
   }
 }
 
+TEST(Cache, StepsCoverEachByteOnceOnEveryProcessor) {
+  for (const std::size_t bytes : {0, 1, 1024, 1025, 2048, 10'001}) {
+    const std::vector<std::byte> data(bytes);
+    std::size_t done = 0;
+    const auto read = [&done](std::size_t at, std::size_t count) {
+      EXPECT_EQ(at, done);
+      EXPECT_LE(count, cache::kTakingStep);
+      done += count;
+    };
+    cache::take_in_steps(data.data(), bytes, read, /*fetches=*/true);
+    EXPECT_EQ(done, bytes);
+  }
+}
+
 TEST(Cache, FusedCopiesWriteTheirTargetsAndNothingElse) {
   constexpr std::size_t kThird = 1024;
   std::mt19937 random(2);
