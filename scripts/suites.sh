@@ -5,10 +5,10 @@ all_suites=(cpp jobs devices ranks-1 ranks-2 ranks-3 ranks-4 two-nodes six-ranks
 suite_seconds=1200
 pytest=(-m pytest --quiet -p no:cacheprovider)
 # How JAX treats a call does not depend on the number of ranks. Three tell left from right.
-without_tracing=(--ignore=tests/ranks/test_{bad_input,compilation,transformations}.py)
+without_tracing=(--ignore=tests/ranks/test_{bad_input,compilation,transformations}.py -m 'not once')
 only_transport=("${without_tracing[@]}" --ignore=tests/ranks/test_derivatives.py)
 # These compose JAX's transformations. The property tests check each adjoint on every placement.
-composed='derivatives_are_those or derivatives_and_vmap or second_derivatives or stencil or checkpoint'
+composed='derivatives_are_those or stencil'
 
 # Most of the time goes into importing JAX, tracing and compiling.
 compile_quickly() {
@@ -36,11 +36,11 @@ run_suite() {
     ranks-1) on_ranks 1 tests/ranks "${without_tracing[@]}" -k "not ($composed)" ;;
     ranks-2) on_ranks 2 tests/ranks ;;
     ranks-3)
-      on_ranks 3 tests/ranks "${without_tracing[@]}" \
-        -k "not ($composed) or stencil or (derivatives_are_those and not vmap)"
+      on_ranks 3 tests/ranks "${without_tracing[@]}" -k 'not (derivatives_are_those and (vmap or jvp))'
       ;;
     ranks-4) # what can depend on a grid of 2 x 2; two-nodes runs the rest, on as many ranks
-      on_ranks 4 tests/ranks/test_{collectives,communicators,decomposed,fft}.py -k "not ($composed)"
+      on_ranks 4 tests/ranks/test_{collectives,communicators,decomposed,fft}.py -m 'not once' \
+        -k "not ($composed)"
       ;;
     two-nodes)
       JAXMPI_RANKS_PER_NODE=2 on_ranks 4 tests/ranks "${only_transport[@]}" \

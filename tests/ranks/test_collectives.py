@@ -134,6 +134,7 @@ def test_large_arrays_on_nodes_of_unequal_size():
     comm.free()
 
 
+@pytest.mark.once
 def test_transposed_operands():
     inputs = {name: case.inputs((3, 4)) for name, case in BASIC.items()}
     program = jax.jit(lambda x: run_all(BASIC, jax.tree.map(jnp.transpose, x)))
@@ -200,6 +201,7 @@ def test_sums_have_the_same_bits_everywhere_and_every_time():
 
 
 @pytest.mark.parametrize("op", ["max", "min"])
+@pytest.mark.once
 def test_nan_is_passed_on(op):
     x = np.where(np.arange(N + 1) == R, np.nan, 1).astype(np.float32)
     for node_local in (True, False):
@@ -208,6 +210,7 @@ def test_nan_is_passed_on(op):
         assert [np.isnan(y).tolist() for y in results] == [[True] * N + [False]] * 2
 
 
+@pytest.mark.once
 def test_promotion():
     assert_same(jm.allreduce(True), np.int32(N))
     assert_same(jm.allreduce(R, "mean"), np.float32(LAST / 2))
@@ -235,6 +238,7 @@ def test_a_user_defined_op_that_does_not_commute():
     assert jm.scan(R + 1, op) == int("1234"[: R + 1])
 
 
+@pytest.mark.once
 def test_a_mixed_dict_with_a_key():
     def made_by(rank):
         half = jnp.full(3, rank + 0.5, jnp.bfloat16)
@@ -246,6 +250,7 @@ def test_a_mixed_dict_with_a_key():
     assert jm.allgather(jax.random.key(R))[LAST] == key
 
 
+@pytest.mark.once
 def test_scatter_and_double():
     x = jnp.arange(1, 2 * N + 1).reshape(N, 2)
     for elsewhere in (0 * x, x[:0]):
@@ -253,6 +258,7 @@ def test_scatter_and_double():
         assert doubled.tolist() == [4 * R + 2, 4 * R + 4]
 
 
+@pytest.mark.once
 def test_unread_arguments_may_be_structs():
     x = np.arange(2 * N, dtype=np.int32).reshape(N, 2)
     given = x if R == 0 else jax.ShapeDtypeStruct(x.shape, x.dtype)
@@ -274,6 +280,7 @@ def test_traced_roots_and_offsets():
         assert_same(program(a[R], k), expected)
 
 
+@pytest.mark.once
 def test_empty_pytrees():
     assert [case.call({}) for case in MOVES.values()] == [{}] * len(MOVES)
     assert jm.allreduce(None) is None

@@ -257,6 +257,7 @@ def test_derivatives_of_a_stencil_are_the_serial_ones(empty_block):
     assert_allclose(got[2], difference, rtol=1e-6)
 
 
+@pytest.mark.once
 def test_a_checkpointed_time_loop_under_vmap_and_grad():
     d = jm.Decomposition((6, 5), (1, 0))
 
@@ -277,6 +278,7 @@ def test_a_checkpointed_time_loop_under_vmap_and_grad():
     assert_allclose(got, serial[d.slices], atol=1e-5)
 
 
+@pytest.mark.once
 def test_nested_vmap_over_some_leaves_and_over_the_fill():
     d = jm.Decomposition((4, 5), periodic=False)
     whole, fills = numbered((4, 2, 5)), np.array([-1, -2, -3], np.float32)
@@ -317,6 +319,7 @@ def test_a_decomposition_over_some_of_the_ranks():
     half.free()
 
 
+@pytest.mark.once
 def test_update_halo_of_a_donated_array_keeps_its_memory():
     d = jm.Decomposition((64, 64))
     padded = d.pad(jnp.ones(d.local_shape), 1)
@@ -327,6 +330,7 @@ def test_update_halo_of_a_donated_array_keeps_its_memory():
     assert update(padded).unsafe_buffer_pointer() == address
 
 
+@pytest.mark.once
 def test_equal_decompositions_are_one_static_argument():
     d = jm.Decomposition((8 * N, 3), (0, 1))
     same = jm.Decomposition(np.array(d.shape), [None, 1], splits=[[8] * N, None])

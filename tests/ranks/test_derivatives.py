@@ -79,6 +79,7 @@ def test_every_transpose_is_the_adjoint():
         assert forward != 0 or N == 1, name
 
 
+@pytest.mark.once
 def test_linear_transpose_of_complex_values():
     cases = {name: case for name, case in BASIC.items() if name != "send"}
     x = own({name: case.inputs((2,), np.complex64) for name, case in cases.items()})
@@ -96,6 +97,7 @@ def test_linear_transpose_of_complex_values():
 
 
 @pytest.mark.parametrize("outer", ["forward", "reverse"])
+@pytest.mark.once
 def test_second_derivatives(outer):
     cases = BASIC | {name: CASES[name] for name in ("reduce max", "allreduce prod")}
 
@@ -110,6 +112,7 @@ def test_second_derivatives(outer):
 
 
 @pytest.mark.parametrize("name", ["allreduce sum", "gather", "send"])
+@pytest.mark.once
 def test_jacobians_and_hessians(name):
     """A rank's basis vector meets the same one on all the others."""
     case = CASES[name]
@@ -135,6 +138,7 @@ def test_jacobians_and_hessians(name):
     assert_same(found, [jacobian[:, R], jacobian.sum(1) * (R == LAST), hessian[R].sum(1)], 1e-4)
 
 
+@pytest.mark.once
 def test_a_normalised_sum():
     w, x = np.random.default_rng(6).normal(size=(2, N, 3)).astype(np.float32)
     found = jax.grad(lambda x: jnp.sum(w[R] * x / jm.allreduce(jnp.sum(x**2))))(x[R])
@@ -170,6 +174,7 @@ def test_ties_share_the_gradient_and_zeros_do_not_spoil_it():
     assert gradient == (N * 2**LAST if R == 0 else 0)
 
 
+@pytest.mark.once
 def test_integers_and_constants_travel_beside_differentiated_leaves():
     def loss(x):
         y = jm.allreduce({"count": 1, "x": x, "constant": 2.0 if R else x})

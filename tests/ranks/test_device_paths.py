@@ -171,6 +171,7 @@ def test_host_callbacks():
 
 
 @pytest.mark.parametrize("compile_", [jax.jit, jm.jit])
+@pytest.mark.once
 def test_calls_that_read_and_write_aligned_slices(compile_):
     def of_rank(rank):
         return np.arange(4 * 1024, dtype=np.float32).reshape(4, 1024) + rank

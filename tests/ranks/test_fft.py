@@ -116,6 +116,7 @@ def test_random_shapes_grids_and_splits(engine, trial, x64):
     check([random_case(rng, engine, 70 if index % 8 == 7 else 20) for index in range(count)])
 
 
+@pytest.mark.skipif(N % 2, reason="it takes long, and two ranks cover slabs and four pencils")
 def test_blocks_of_many_tiles_on_several_threads():
     shapes = [((48 * N, 100, 150), SLABS, True), ((130, 64 * N, 37), PENCILS, False)]
     shapes += [((700, 520 * N), (1, 0), True), ((9, 40000), (0, 1), False)]
@@ -168,12 +169,14 @@ def test_wavenumbers_follow_the_order_of_axes():
     np.testing.assert_allclose(jax.jit(fft.wavenumbers)(0.5)[0], last, 1e-6)
 
 
+@pytest.mark.once
 def test_a_batch_is_not_part_of_the_norm():
     d = jm.Decomposition((6, 10, 4), PENCILS)
     check([(jm.FFT(d, real, norm), (3,), False) for norm in NORMS for real in (False, True)])
 
 
 @pytest.mark.parametrize("engine", ["auto", "xla"])
+@pytest.mark.once
 def test_derivatives_and_vmap_with_empty_blocks(engine, x64):
     lengths = [0, *map(len, np.array_split(range(5), N - 1))] if N > 1 else [5]
     d = jm.Decomposition((5, 2, 4), splits=[lengths, [2], [4]])
@@ -203,6 +206,7 @@ def test_derivatives_and_vmap_with_empty_blocks(engine, x64):
 
 
 @pytest.mark.parametrize("engine", ["builtin", "xla"])
+@pytest.mark.once
 def test_checkpoint_repeats_transforms_and_keeps_other_complex_results(engine):
     fft = jm.FFT(d := jm.Decomposition((6, 8)), real=True, norm="ortho", engine=engine)
     whole = noise(d.shape, np.float32)
@@ -221,6 +225,7 @@ def test_checkpoint_repeats_transforms_and_keeps_other_complex_results(engine):
     assert [x.dtype for x in jax.tree.leaves(pull) if x.ndim == 3] == [np.float32]
 
 
+@pytest.mark.once
 def test_pytrees_other_dtypes_and_empty_batches():
     fft = jm.FFT(d := jm.Decomposition((6, 5)))
     whole = np.arange(30).reshape(6, 5) % 7
@@ -232,6 +237,7 @@ def test_pytrees_other_dtypes_and_empty_batches():
     assert_block(modes["none"], expected[None][:0], fft.spectral)
 
 
+@pytest.mark.once
 def test_a_nan_stays_in_its_own_field():
     fft = jm.FFT(d := jm.Decomposition((9, 7)), real=True)
     batch = np.ones((3, *d.local_shape), np.float32)
@@ -240,6 +246,7 @@ def test_a_nan_stays_in_its_own_field():
     np.testing.assert_allclose(result, batch, 1e-5)
 
 
+@pytest.mark.once
 def test_a_change_of_engine_reaches_compiled_functions():
     fft = jm.FFT(d := jm.Decomposition((8, 8)))
     forward, x = jax.jit(fft.forward), np.ones(d.local_shape, np.complex64)

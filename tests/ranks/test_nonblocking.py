@@ -117,6 +117,7 @@ def test_an_iallreduce_starts_without_its_peers_and_keeps_its_place_among_mpis_c
     comm.free()
 
 
+@pytest.mark.once
 def test_requests_from_eager_calls_may_be_donated():
     wait = jm.jit(lambda requests: ([each.wait() for each in requests], requests), donate_argnums=0)
     for _ in range(2):
@@ -245,6 +246,7 @@ def test_derivatives_of_a_large_blocking_send_to_a_started_receive():
     assert_allclose(jm.jit(lambda x: jax.jvp(loss, (x,), (x,))[1])(x), x.size * (R + 1))
 
 
+@pytest.mark.once
 def test_work_stays_between_start_and_wait_and_no_block_is_copied():
     d = jm.Decomposition((128, 128))
     padded = d.pad(jnp.ones(d.local_shape), 1)

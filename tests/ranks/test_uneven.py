@@ -214,6 +214,7 @@ def test_every_transpose_is_the_adjoint():
     np.testing.assert_allclose(forward, backward, 1e-5, 1e-5)
 
 
+@pytest.mark.once
 def test_batched_first_and_second_derivatives_in_a_loop():
     def loss(results, rank):
         return sum(jnp.sin(y + index + rank).sum() for index, y in enumerate(results))
@@ -236,6 +237,7 @@ def test_batched_first_and_second_derivatives_in_a_loop():
     assert_same(found, take(expected, ours), 1e-4)
 
 
+@pytest.mark.once
 def test_vmap_over_some_leaves_and_over_destinations():
     def send(batched, fixed, dest):
         return jm.route((batched, fixed), dest, capacity=2)
@@ -309,6 +311,7 @@ REFUSALS = [
 
 
 @pytest.mark.parametrize(("call", "error", "message"), REFUSALS, ids=[row[2] for row in REFUSALS])
+@pytest.mark.once
 def test_refused_at_once(call, error, message):
     with pytest.raises(error, match=message):
         call()
