@@ -39,18 +39,21 @@ std::uint64_t Node::await_replies(Ranks borrowers) {
   return longest;
 }
 
-// Runs `move(lends)`, and tells the choice how long the slowest rank worked.
+// Runs `move(lends)`, and tells the choice how long that took.
 template <class Move>
 void Node::move_by_choice(LendingChoice& choice, Ranks borrowers, Move move) {
   const bool lends = turn_.lends(choice);
-  const std::uint64_t start = turn_.working_ticks();
+  const std::uint64_t start = ticks();
+  const std::uint64_t start_of_work = turn_.working_ticks();
   if (lends) turn_.lend_arrays();
   move(lends);
-  const std::uint64_t ours = turn_.working_ticks() - start;
+  const std::uint64_t ours = turn_.working_ticks() - start_of_work;
   const std::uint64_t work = lends ? std::max(ours, await_replies(borrowers)) : ours;
   // Ranks that swap must choose alike. If only one lends, the other has all the work.
   if (lends && has_taken_chunks_) choice.stop_until_next_trial();
-  choice.finish_call(work, ticks());
+  // Waiting for a rank that copies more slowly counts. Waiting longer than that is for a late one.
+  const std::uint64_t now = ticks();
+  choice.finish_call(std::min(now - start, 2 * work), now);
 }
 
 void Node::move_large(const Payload& payload, const Pattern& pattern) {

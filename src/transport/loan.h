@@ -17,17 +17,17 @@ namespace jaxmpi {
 // For one call that is made again and again.
 class LendingChoice {
  public:
-  bool lends() const { return by_work_.takes_other_way() && by_cycle_.takes_other_way(); }
+  bool lends() const { return by_call_.takes_other_way() && by_cycle_.takes_other_way(); }
   void stop_until_next_trial() { by_cycle_.keep_to_usual_way_until_next_trial(); }
 
-  void finish_call(std::uint64_t working_ticks, std::uint64_t now) {
+  void finish_call(std::uint64_t call_ticks, std::uint64_t now) {
     const std::uint64_t cycle = now - std::exchange(last_tick_, now);
     // The program may have moved on, and now write the array between calls.
     const bool regrets = lends() && !by_cycle_.is_on_trial() &&
                          static_cast<float>(cycle) > kRegretted * by_cycle_.usual_cost();
     regrets_ = regrets ? regrets_ + 1 : 0;
     if (regrets_ == kMostRegrets) stop_until_next_trial();
-    by_work_.finish_turn([&] { return working_ticks; });
+    by_call_.finish_turn([&] { return call_ticks; });
     by_cycle_.finish_turn([&] { return cycle; });
   }
 
@@ -38,7 +38,7 @@ class LendingChoice {
   // A loan needs both of these, on both ranks of a swap, so one noisy trial must not end it.
   using Measure = Choice<5, 100, 2>;
 
-  Measure by_work_ = Measure::unsettled();
+  Measure by_call_ = Measure::unsettled();
   // From call to call. Whatever next writes the array must take its lines back from the borrowers,
   // which can cost more than the loan saved.
   Measure by_cycle_ = Measure::unsettled();
